@@ -1,0 +1,11 @@
+"""`tiny_mlm`, left to right."""
+
+from ml_collections import ConfigDict
+
+import encoder_jax
+
+
+def get_config() -> ConfigDict:
+    config = encoder_jax.preset("tiny_mlm")
+    config.objective.name = "causal"
+    return config

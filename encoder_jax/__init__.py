@@ -1,0 +1,28 @@
+"""Pretrain, study and use encoder-only Transformers in JAX. docs/api.md describes the API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from encoder_jax.errors import RunError, UserError
+
+if TYPE_CHECKING:
+    from encoder_jax.config.presets import preset
+    from encoder_jax.inference.model import Model, load
+    from encoder_jax.training.pretraining import pretrain
+
+__version__ = "0.1.0"
+__all__ = ["Model", "RunError", "UserError", "load", "preset", "pretrain"]
+
+# Imported on first use, so that `encoder-jax --help` does not wait for JAX.
+_HOMES = {
+    "Model": "inference.model",
+    "load": "inference.model",
+    "preset": "config.presets",
+    "pretrain": "training.pretraining",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'encoder_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"encoder_jax.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from encoder_jax.cli.main import main
+
+main()

@@ -1,0 +1,113 @@
+"""Flags that several commands share."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from encoder_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from encoder_jax.config.schema import RunConfig
+
+
+def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    parser.add_argument(
+        "--config",
+        required=default is None,
+        default=default,
+        metavar="C",
+        help="a preset, such as tiny_mlm, or a Python file; change a setting with --config.steps=100",
+    )
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        required=True,
+        metavar="SOURCE",
+        help="a file, folder or glob (text, JSON Lines, Parquet), tfds:NAME, seqio:[MODULE:]NAME, or a token store",
+    )
+    parser.add_argument(
+        "--tokenizer",
+        metavar="T",
+        help="a tokenizer.json, vocab.txt, SentencePiece model, folder or hub name",
+    )
+
+
+def add_cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cache",
+        metavar="DIR",
+        help="for token stores and compiled programs (default: ~/.cache/encoder_jax, or the run's cache/ on a pod)",
+    )
+
+
+def add_model(parser: argparse.ArgumentParser, purpose: str = "", required: bool = True) -> None:
+    parser.add_argument(
+        "--model",
+        required=required,
+        metavar="M",
+        help=f"a run folder, Hugging Face folder or hub name{purpose}",
+    )
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts (a TPU pod needs none of these)")
+    group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")
+    group.add_argument("--hosts", type=positive, metavar="N", help="how many processes take part")
+    group.add_argument("--host-index", type=int, metavar="I", help="which one this is, from 0")
+    group.add_argument(
+        "--host-timeout",
+        type=positive,
+        default=300,
+        metavar="SECONDS",
+        help="how long to wait for them (default: 300)",
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def read_config(flags: argparse.Namespace) -> "RunConfig":
+    from encoder_jax.config import presets
+    from encoder_jax.config.schema import RunConfig
+
+    return RunConfig.of(presets.overridden(presets.preset(flags.config), flags.overrides))
+
+
+def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> None:
+    """A setting that was typed out and would have no effect is a mistake."""
+    from encoder_jax.data.prepare import is_store
+    from encoder_jax.training.continuing import SET_BY_CONFIG
+
+    model, stored = getattr(flags, "model", None), is_store(flags.data)
+    for key in flags.overrides:
+        section, _, name = key.partition(".")
+        if model and (section == "tokenizer" or (section == "model" and name not in SET_BY_CONFIG)):
+            raise UserError(f"{key} has no effect, because it comes from --model {model}.")
+        if stored and section in ("tokenizer", "data"):
+            raise UserError(
+                f"{key} has no effect, because {flags.data} is already tokenized. Pass it to `prepare`."
+            )
+        if section == "tokenizer" and (
+            flags.tokenizer or (config.tokenizer.name and name != "name")
+        ):
+            raise UserError(
+                f"{key} has no effect, because the tokenizer is {flags.tokenizer or config.tokenizer.name}. "
+                "To learn a new one, give --config.tokenizer.name='' and no --tokenizer."
+            )
+
+
+def join_hosts(flags: argparse.Namespace) -> bool:
+    """Returns whether this host is the one that prints."""
+    from encoder_jax import runtime
+    from encoder_jax.training import hosts
+
+    hosts.join(flags.coordinator, flags.hosts, flags.host_index, flags.host_timeout)
+    leads = runtime.current_hosts().leads
+    if not leads:
+        runtime.log.setLevel(logging.WARNING)
+    return leads

@@ -1,0 +1,96 @@
+"""Parses the command line, and turns expected failures into a message and an exit status."""
+
+import argparse
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+import encoder_jax
+from encoder_jax.errors import RunError, UserError
+
+COMMANDS = ("pretrain", "prepare", "inspect", "predict", "demo")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="encoder-jax",
+        description="Pretrain, study and use encoder-only Transformers.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"encoder-jax {encoder_jax.__version__}"
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"encoder_jax.cli.{name}")
+        summary = (module.__doc__ or "").strip()
+        command = commands.add_parser(
+            name, help=summary.partition("\n")[0], description=summary, allow_abbrev=False
+        )
+        module.add_flags(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.set_defaults(run=module.run, parser=command)
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Takes out `--config.key=value` and `--config.key value`, which argparse cannot declare."""
+    overrides, rest, words = {}, [], iter(arguments)
+    for word in words:
+        if word == "--":
+            rest += [word, *words]
+        elif word.startswith("--config."):
+            key, has_value, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if has_value else next(words, "")
+        else:
+            rest.append(word)
+    flags, unknown = build_parser().parse_known_args(rest)
+    if "config" not in flags:
+        unknown += [f"--config.{key}" for key in overrides]
+    if unknown:
+        flags.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    flags.overrides = overrides
+    return flags
+
+
+def run(arguments: Sequence[str]) -> int:
+    flags = parse(arguments)
+    from encoder_jax import runtime
+
+    runtime.log_to_console()
+    try:
+        flags.run(flags)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except RunError as error:
+        status = getattr(error, "status", 1)
+        print(f"Error: {error}" if status == 1 else error, file=sys.stderr)
+        return status
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"Error: {error}. What was saved before this is untouched.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def main() -> None:
+    try:
+        status = run(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if status in (1, 2):
+        # A normal exit waits for the other hosts, which would be waiting for this one.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,0 +1,9 @@
+"""x"""
+
+
+def add_flags(p):
+    pass
+
+
+def run(f):
+    pass

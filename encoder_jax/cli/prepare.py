@@ -1,0 +1,49 @@
+"""Tokenize text into a store ahead of training.
+
+The folder is then a SOURCE for any sequence length. Run the command again to finish an
+interrupted store.
+"""
+
+import argparse
+import json
+
+from encoder_jax.cli import flags as shared
+from encoder_jax.errors import UserError
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    shared.add_data(parser)
+    parser.add_argument(
+        "--out", required=True, metavar="DIR", help="the store's folder, local or gs://"
+    )
+    shared.add_config(parser, default="default")
+    shared.add_hosts(parser)
+
+
+def run(flags: argparse.Namespace) -> None:
+    from encoder_jax import paths, runtime
+    from encoder_jax.data.prepare import is_store, prepare
+    from encoder_jax.data.tokenizer_files import load_tokenizer
+
+    config = shared.read_config(flags)
+    leads = shared.join_hosts(flags)
+    if is_store(flags.data):
+        raise UserError(f"{flags.data} is a token store already. Give it to `pretrain` as --data.")
+    shared.refuse_unused_overrides(flags, config)
+    tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else config.tokenizer
+    store = prepare(
+        flags.data,
+        config.data,
+        tokenizer,
+        out=paths.resolve(flags.out),
+        hosts=runtime.current_hosts(),
+    )
+    summary = store.summary() | {"vocabulary": store.tokenizer.size}
+    if leads and flags.json:
+        print(json.dumps(summary))
+    elif leads:
+        print(f"{flags.out} holds, with a vocabulary of {summary['vocabulary']:,}:")
+        for split in "train", "validation":
+            print(
+                f"  {split}: {summary[f'{split}_tokens']:,} tokens in {summary[f'{split}_documents']:,} documents"
+            )

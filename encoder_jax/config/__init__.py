@@ -1,0 +1,1 @@
+"""Presets, overrides, and the checked settings of a run."""

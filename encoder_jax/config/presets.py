@@ -1,0 +1,94 @@
+"""Loads ml_collections config files, and applies `--config.key=value` overrides."""
+
+import ast
+import contextlib
+import copy
+import functools
+import json
+import pathlib
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from encoder_jax import paths, settings
+from encoder_jax.errors import UserError
+
+BUDGETS = ("steps", "tokens", "flops")
+_PACKAGE = pathlib.Path(__file__).parents[1]
+# A wheel carries the presets inside the package. A checkout has them beside it.
+FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def names() -> list[str]:
+    return sorted(file.stem for file in FOLDER.glob("*.py"))
+
+
+def preset(name: paths.PathLike) -> ConfigDict:
+    """A new copy of a preset, or of what `get_config()` returns in a Python file."""
+    name = str(name)
+    if not name.endswith(".py") and name not in names():
+        raise UserError(
+            f"There is no preset {name!r}. Give a .py file, or one of: {', '.join(names())}."
+        )
+    try:
+        module = paths.import_user_module(
+            name if name.endswith(".py") else str(FOLDER / f"{name}.py")
+        )
+        config = module.get_config()
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{_location(error, name)}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict | dict):
+        raise UserError(f"get_config() in {name} must return a ConfigDict.")
+    return ConfigDict(config)
+
+
+def _location(error: Exception, name: str) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(paths.resolve(name))]
+    return f"{name}, line {lines[-1]}" if lines else name
+
+
+def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested plain values, with `default.py` supplying whatever is not set."""
+    return changed(preset("default").to_dict(), settings.flatten(values))
+
+
+def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `values` with dotted keys replaced. An unknown key is refused."""
+    values = copy.deepcopy(dict(values))
+    known = settings.flatten(values)
+    for key, value in changes.items():
+        if key not in known and not key.startswith("objective.options."):
+            raise settings.unknown(key, known)
+        *sections, leaf = key.split(".")
+        functools.reduce(lambda section, name: section.setdefault(name, {}), sections, values)[
+            leaf
+        ] = value
+    return values
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> dict[str, Any]:
+    """Applies overrides as they were typed, reading each by the type of the value it replaces."""
+    values = with_defaults(config.to_dict())
+    current = settings.flatten(values)
+    changes = {key: _parse(text, current.get(key)) for key, text in overrides.items()}
+    budgets = [key for key in BUDGETS if changes.get(key)]
+    if len(budgets) > 1:
+        raise UserError(f"Set one budget, not both {budgets[0]} and {budgets[1]}.")
+    return changed(values, (dict.fromkeys(BUDGETS, 0) if budgets else {}) | changes)
+
+
+def _parse(text: str, current: Any) -> Any:
+    """Text that does not parse stays text, and the type check then names the setting."""
+    if isinstance(current, str):
+        return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for parse in json.loads, ast.literal_eval:
+        with contextlib.suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text

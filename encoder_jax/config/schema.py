@@ -1,0 +1,143 @@
+"""The settings of a run as frozen dataclasses. `configs/default.py` describes each field."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ml_collections import ConfigDict
+
+from encoder_jax import settings
+from encoder_jax.config import presets
+from encoder_jax.data.documents import DataConfig
+from encoder_jax.data.tokenizer_training import TokenizerConfig
+from encoder_jax.errors import UserError
+from encoder_jax.model import EncoderConfig
+from encoder_jax.objectives import ObjectiveConfig
+from encoder_jax.settings import at_least, fractions, require
+
+_PHASE_KEYS = ("seq_len", "batch_size", "optimizer.learning_rate", "objective.")
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerConfig:
+    name: Literal["adamw", "muon"]
+    learning_rate: float
+    schedule: Literal["linear", "cosine", "wsd"]
+    warmup: float
+    decay: float
+    final_share: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    clip: float
+
+    def __post_init__(self) -> None:
+        fractions(self, "optimizer.", "warmup", "decay", "final_share")
+        at_least(0, self, "optimizer.", "weight_decay", "clip")
+        for name in "learning_rate", "eps":
+            require(getattr(self, name) > 0, f"optimizer.{name}", getattr(self, name), "above 0")
+        for name in "beta1", "beta2":
+            require(
+                0 <= getattr(self, name) < 1,
+                f"optimizer.{name}",
+                getattr(self, name),
+                "from 0 to below 1",
+            )
+        if self.schedule == "wsd":
+            total = self.warmup + self.decay
+            require(total <= 1, "optimizer.warmup + optimizer.decay", total, "at most 1")
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshConfig:
+    data: int = 0
+    fsdp: int = 1
+    tensor: int = 1
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "mesh.", "data")
+        at_least(1, self, "mesh.", "fsdp", "tensor")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    steps: int
+    tokens: float
+    flops: float
+    seed: int
+    batch_size: int
+    seq_len: int
+    phases: tuple[dict[str, Any], ...]
+    model: EncoderConfig
+    objective: ObjectiveConfig
+    optimizer: OptimizerConfig
+    tokenizer: TokenizerConfig
+    data: DataConfig
+    mesh: MeshConfig
+    microbatch_tokens: int
+    tpu: str
+    checkpoint_every: int
+    checkpoint_minutes: float
+    keep_checkpoints: int
+    log_every: int
+    eval_every: int
+    eval_rows: int
+    profile_steps: int
+
+    def __post_init__(self) -> None:
+        at_least(
+            0, self, "", "tokens", "flops", "microbatch_tokens", "checkpoint_every", "log_every"
+        )
+        at_least(
+            0,
+            self,
+            "",
+            "checkpoint_minutes",
+            "keep_checkpoints",
+            "eval_every",
+            "eval_rows",
+            "profile_steps",
+        )
+        at_least(1, self, "", "batch_size")
+        at_least(8, self, "", "seq_len")
+        require(not (self.tokens and self.flops), "tokens", self.tokens, "0 when flops is set")
+        if not (self.tokens or self.flops):
+            require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")
+        require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1:,}")
+
+    @classmethod
+    def of(cls, config: "RunConfig | ConfigDict | Mapping[str, Any] | str") -> "RunConfig":
+        """Checks a preset's name, a config file, or settings in memory, with all their phases."""
+        if isinstance(config, RunConfig):
+            return config
+        config = presets.preset(config) if isinstance(config, str) else config
+        values = config.to_dict() if isinstance(config, ConfigDict) else config
+        checked = settings.build(cls, presets.with_defaults(values))
+        checked.by_phase()
+        return checked
+
+    def by_phase(self) -> list[tuple[float, "RunConfig"]]:
+        """Each phase's start, as a share of the steps, and the settings in force from there."""
+        phases = [(0.0, self)]
+        for index, phase in enumerate(self.phases):
+            (previous, config), changes = phases[-1], settings.flatten(phase)
+            start = changes.pop("start", None)
+            valid = isinstance(start, float) and previous < start < 1
+            require(
+                valid,
+                f"phases[{index}].start",
+                start,
+                f"a share of the steps between {previous} and 1",
+            )
+            try:
+                values = presets.changed(dataclasses.asdict(config), changes)
+                for key in changes:
+                    if not key.startswith(_PHASE_KEYS):
+                        raise UserError(
+                            f"{key} cannot change during a run. {', '.join(_PHASE_KEYS)}* can."
+                        )
+                phases.append((start, settings.build(RunConfig, values)))
+            except UserError as error:
+                raise UserError(f"In phases[{index}]: {error}") from None
+        return phases

@@ -1,0 +1,1 @@
+"""From files and seqio Tasks to batches: readers, tokenizers, the token store, packing."""

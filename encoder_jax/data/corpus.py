@@ -1,0 +1,143 @@
+"""Resolves a SOURCE into shards of documents, without reading them."""
+
+import dataclasses
+import functools
+import glob
+import os
+import pathlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.data.documents import SUFFIXES, DataConfig, read_documents, suffix
+from encoder_jax.errors import UserError
+from encoder_jax.runtime import log
+
+# Small files are grouped until a shard holds this much.
+SHARD_BYTES = 2**23
+_SPLIT_NAMES = {"train": "train|training", "validation": "validation|valid|val|dev", "test": "test"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    split: str  # "train" or "validation"
+    read: Callable[[], Iterator[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """One body of text. A corpus is a list of them, mixed in proportion to `rate`."""
+
+    name: str
+    shards: Sequence[Shard]
+    identity: Any  # JSON that changes whenever the text may have.
+    rate: float = 1.0
+
+
+def open_corpus(name: str, config: DataConfig) -> list[Source]:
+    if name.startswith(("tfds:", "seqio:")):
+        from encoder_jax.data import seqio_tasks  # Loads TensorFlow.
+
+        return seqio_tasks.open_corpus(name, config)
+    files = find_files(name)
+    shards = [
+        Shard(split, functools.partial(read_files, group, config))
+        for split, members in files.items()
+        for group in _groups(members)
+    ]
+    return [
+        Source(name, shards, {split: describe_files(members) for split, members in files.items()})
+    ]
+
+
+def read_files(files: Sequence[paths.Path], config: DataConfig) -> Iterator[str]:
+    for file in files:
+        yield from read_documents(file, config)
+
+
+def describe_files(files: Sequence[paths.Path]) -> list[Any]:
+    def describe(file: paths.Path) -> list[Any]:
+        if paths.is_remote(file):
+            stat = file.stat()
+            return [str(file), stat.length, stat.mtime]
+        local = os.stat(file)  # noqa: PTH116 (epath rounds the time to seconds)
+        return [str(file), local.st_size, local.st_mtime_ns]
+
+    return [describe(file) for file in files]
+
+
+def find_files(name: str) -> dict[str, list[paths.Path]]:
+    """The files of a file, folder or glob, by split."""
+    root = paths.resolve(name)
+    if root.is_file():
+        return {"train": [root]}
+    if root.is_dir():
+        files = _readable(list(_walk(root)), name)
+    elif glob.has_magic(name):
+        parts = str(root).split("/")
+        fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
+        root = paths.Path("/".join(parts[:fixed]) or "/")
+        files = _glob(root, "/".join(parts[fixed:]))
+        if not files:
+            raise UserError(f"No file matches {name}.")
+    else:
+        raise UserError(f"There is no file or folder {name}.")
+    splits = {file: _split_of(str(file).removeprefix(str(root))) for file in files}
+    if "train" not in splits.values():  # Then "dev-diary.txt" is only a name.
+        return {"train": files}
+    _report([file for file in files if splits[file] == "test"], "as test data")
+    found = {
+        "train": [file for file in files if splits[file] in ("train", None)],
+        "validation": [file for file in files if splits[file] == "validation"],
+    }
+    return {split: members for split, members in found.items() if members}
+
+
+def _walk(folder: paths.Path) -> Iterator[paths.Path]:
+    for entry in paths.visible_entries(folder):
+        yield from _walk(entry) if entry.is_dir() else [entry]
+
+
+def _glob(root: paths.Path, pattern: str) -> list[paths.Path]:
+    local = root if paths.is_remote(root) else pathlib.Path(root)  # epath refuses **.
+    return sorted(paths.Path(file) for file in local.glob(pattern) if file.is_file())
+
+
+def _readable(files: list[paths.Path], name: str) -> list[paths.Path]:
+    def holds_text(file: paths.Path) -> bool:
+        return suffix(file) in SUFFIXES and not re.match(
+            r"(readme|licen[cs]e)\.", file.name.lower()
+        )
+
+    _report([file for file in files if not holds_text(file)], "as not corpus text")
+    if not any(map(holds_text, files)):
+        raise UserError(
+            f"The folder {name} has no file ending in {', '.join(SUFFIXES)}, plain or .gz."
+        )
+    return list(filter(holds_text, files))
+
+
+def _split_of(relative_path: str) -> str | None:
+    for split, names in _SPLIT_NAMES.items():
+        if re.search(rf"(?<![a-z])({names})(?![a-z])", relative_path.lower()):
+            return split
+    return None
+
+
+def _report(files: list[paths.Path], reason: str) -> None:
+    if files:
+        more = f" and {len(files) - 3} more" if len(files) > 3 else ""
+        log.warning("Left out %s: %s%s.", reason, ", ".join(file.name for file in files[:3]), more)
+
+
+def _groups(files: list[paths.Path]) -> Iterator[list[paths.Path]]:
+    group, size = [], 0
+    for file in files:
+        group.append(file)
+        size += file.stat().length
+        if size >= SHARD_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

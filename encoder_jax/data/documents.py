@@ -1,0 +1,168 @@
+"""Reads the documents of a plain-text, JSON Lines or Parquet file."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import IO, Literal
+
+from encoder_jax import paths
+from encoder_jax.data import text
+from encoder_jax.errors import UserError
+from encoder_jax.settings import require
+
+TEXT_SUFFIXES = (".txt", ".text", ".md")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")
+_LINES_TO_FIND_A_BLANK = 1000
+
+Lines = Iterator[tuple[int, str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    """configs/default.py describes each field."""
+
+    text_field: str = "text"
+    documents: Literal["auto", "paragraph", "line", "file"] = "auto"
+    holdout: float = 0.01
+
+    def __post_init__(self) -> None:
+        require(0 <= self.holdout <= 0.5, "data.holdout", self.holdout, "between 0 and 0.5")
+
+
+def suffix(path: paths.Path) -> str:
+    return paths.Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_documents(path: paths.Path, config: DataConfig) -> Iterator[str]:
+    """Yields empty documents too, so that the caller can count them."""
+    if suffix(path) in (".csv", ".tsv"):
+        raise UserError(
+            f"{path} is a table. Save its text column as JSON Lines, Parquet or plain text."
+        )
+    with text.open_bytes(path) as file:
+        head = text.peek(file, 64)
+        lines = text.decode_lines(file, str(path))
+        if head.startswith(b"PAR1") or (head and suffix(path) == ".parquet"):
+            documents = _parquet(file, path, config.text_field)
+        elif suffix(path) in JSON_SUFFIXES or (
+            suffix(path) not in TEXT_SUFFIXES and _opens_object(head)
+        ):
+            documents = _json_lines(lines, path, config.text_field)
+        else:
+            documents = _plain_text(lines, path, config.documents)
+        found = False
+        for document in documents:
+            document = document.replace("\r\n", "\n").strip()
+            found = found or bool(document)
+            yield document
+    if not found:
+        raise UserError(f"{path} is empty: it holds no text.")
+
+
+def find_field(names: Iterable[str], wanted: str, where: str) -> str:
+    """The name that equals `wanted`, or else the only one that does apart from case and spaces."""
+    names = list(names)
+    matches = (
+        [wanted] if wanted in names else [n for n in names if n.strip().lower() == wanted.lower()]
+    )
+    if len(matches) != 1:
+        raise UserError(
+            f"{where} has no field {wanted!r}; it has {', '.join(map(repr, names[:20])) or 'none'}. "
+            "Name the right one with --config.data.text_field=NAME."
+        )
+    return matches[0]
+
+
+def _opens_object(head: bytes) -> bool:
+    return head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b'{"')
+
+
+def _plain_text(lines: Lines, path: paths.Path, unit: str) -> Iterator[str]:
+    if unit == "auto":
+        head = _first_lines(lines)
+        has_gap = "\n\n" in "\n".join(line.strip()[:1] for _, line in head).strip()
+        unit, lines = "paragraph" if has_gap else "line", itertools.chain(head, lines)
+    if unit == "line":
+        yield from (line for _, line in lines if line.strip())
+        return
+    held: list[str] = []
+    size = 0
+    for number, line in lines:
+        if unit == "paragraph" and not line.strip():
+            if held:
+                yield "\n".join(held)
+            held, size = [], 0
+            continue
+        held.append(line.rstrip())
+        size += len(line) + 1
+        if size > text.MAX_CHARACTERS:
+            raise UserError(
+                f"{path}, line {number}: the document is over the limit of {text.MAX_CHARACTERS:,} "
+                "characters. Separate documents with blank lines, or use --config.data.documents=line."
+            )
+    if held:
+        yield "\n".join(held)
+
+
+def _first_lines(lines: Lines) -> list[tuple[int, str]]:
+    head, size = [], 0
+    for numbered in lines:
+        head.append(numbered)
+        size += len(numbered[1])
+        if len(head) == _LINES_TO_FIND_A_BLANK or size > text.MAX_CHARACTERS:
+            break
+    return head
+
+
+def _json_lines(lines: Lines, path: paths.Path, field: str) -> Iterator[str]:
+    for number, line in lines:
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cause = (
+                f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                if isinstance(error, json.JSONDecodeError)
+                else "too deep or too long"
+            )
+            raise UserError(
+                f"{where} is not valid JSON ({cause}). Each line must hold one whole object."
+            ) from None
+        if not isinstance(record, dict):
+            raise UserError(
+                f'{where} is not a JSON object. Each line must look like {{"{field}": "..."}}.'
+            )
+        yield _checked(
+            record[field if field in record else find_field(record, field, where)], field, where
+        )
+
+
+def _parquet(file: IO[bytes], path: paths.Path, field: str) -> Iterator[str]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=2**22, pre_buffer=False)
+        column = find_field(table.schema_arrow.names, field, str(path))
+        batches = table.iter_batches(batch_size=64, columns=[column], use_threads=False)
+        values = itertools.chain.from_iterable(batch.column(0).to_pylist() for batch in batches)
+        for number, value in enumerate(values, 1):
+            yield _checked(value, field, f"{path}, row {number}")
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is truncated or is not a Parquet file: {error}") from None
+
+
+def _checked(value: object, field: str, where: str) -> str:
+    if not isinstance(value, str):
+        raise UserError(
+            f"{where}: {field!r} is {'null' if value is None else repr(value)[:40]}, not text."
+        )
+    if len(value) > text.MAX_CHARACTERS:
+        raise UserError(f"{where} is over the limit of {text.MAX_CHARACTERS:,} characters.")
+    if not text.is_unicode(value):
+        raise UserError(f"{where}: {field!r} holds half of a surrogate pair, such as a cut emoji.")
+    return value

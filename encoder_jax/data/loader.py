@@ -1,0 +1,171 @@
+"""Batch k as a pure function of the seed and k.
+
+Each row of the batch is a lane. A lane reads one block of the stream, hands out the block's rows
+over the next steps, and then moves to the next block of a shuffled order. So a host reads only
+its own rows, in large pieces, and the batches do not depend on the number of hosts.
+"""
+
+import concurrent.futures
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import grain
+import numpy as np
+
+from encoder_jax.batch import Batch, Vocabulary
+from encoder_jax.data import packing
+from encoder_jax.data.store import Stream, TokenStore
+
+# Up to this many entries a block is a single row, so the shuffle is complete.
+SMALL_STORE = 2**28
+BLOCK_ENTRIES = 2**16
+_REQUESTS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class RowFormat:
+    seq_len: int
+    vocabulary: Vocabulary
+    pairs: str = "none"
+
+    @property
+    def width(self) -> int:
+        """The entries of the stream that one row takes."""
+        return self.seq_len - (2 if self.pairs == "none" else 3)
+
+    def pack(
+        self, windows: np.ndarray, others: np.ndarray | None, seed: int, rows: np.ndarray
+    ) -> Batch:
+        if self.pairs == "none":
+            return packing.pack(windows, self.vocabulary)
+        seeds = np.stack([np.full_like(rows, seed), rows], axis=1)
+        return packing.pack_pairs(windows, others, seeds, self.vocabulary)
+
+
+class Lanes:
+    """Windows of `width` entries, for the given lanes of a batch of `batch_size`."""
+
+    def __init__(
+        self,
+        store: TokenStore,
+        width: int,
+        batch_size: int,
+        lanes: np.ndarray,
+        seed: int,
+        first_block: int,
+    ):
+        self.streams, self.width, self.seed = store.train, width, seed
+        self.batch_size, self.lanes, self.first_block = batch_size, lanes, first_block
+        small = sum(stream.length for stream in self.streams) <= SMALL_STORE
+        self.depth = 1 if small else max(1, BLOCK_ENTRIES // width)
+        self._rows = [-(-stream.length // width) for stream in self.streams]
+        orders = [
+            grain.MapDataset.range(i, -(-rows // self.depth) * len(self.streams), len(self.streams))
+            .shuffle((seed + 7919 * i) % 2**32)
+            .repeat()
+            for i, rows in enumerate(self._rows)
+        ]
+        # Yields block × number of sources + source.
+        self._order = orders[0] if len(orders) == 1 else grain.MapDataset.mix(orders, store.rates)
+        self._remote = self.streams[0].is_remote
+        self._hold = small and self._remote
+        self._pool = concurrent.futures.ThreadPoolExecutor(_REQUESTS if self._remote else 1)
+        self._rounds: dict[int, list[concurrent.futures.Future]] = {}
+        self._current: tuple[int, np.ndarray] | None = None
+
+    def blocks_used(self, steps: int) -> int:
+        return -(-steps // self.depth) * self.batch_size
+
+    def windows(self, step: int) -> np.ndarray:
+        if self._hold:
+            for stream in self.streams:
+                stream.hold_in_memory()
+        number, within = divmod(step, self.depth)
+        if self.depth == 1:
+            return np.concatenate([self._read(slot) for slot in self._slots(number)])
+        if self._current is None or self._current[0] != number:
+            # The next round is requested now, so that a slow bucket has many steps to answer.
+            self._rounds = {
+                n: self._rounds.get(n)
+                or [self._pool.submit(self._read, slot) for slot in self._slots(n)]
+                for n in (number, number + 1)
+            }
+            self._current = (
+                number,
+                np.stack([job.result() for job in self._rounds.pop(number)], axis=1),
+            )
+        # RandomState's stream, unlike Generator's, is frozen across NumPy versions.
+        return self._current[1][
+            np.random.RandomState([self.seed, number]).permutation(self.depth)[within]
+        ]
+
+    def _slots(self, number: int) -> list[int]:
+        return (self.first_block + number * self.batch_size + self.lanes).tolist()
+
+    def _read(self, slot: int) -> np.ndarray:
+        block, source = divmod(self._order[slot], len(self.streams))
+        stream, first = self.streams[source], block * self.depth
+        count = min(self.depth, self._rows[source] - first)
+        rows = stream.read(first * self.width, count * self.width).reshape(count, self.width)
+        # A source's last block is short, and repeats its own rows to fill the round.
+        return rows if count == self.depth else np.resize(rows, (self.depth, self.width))
+
+
+class Loader:
+    """The training batches of one phase. `rows` are the rows of each batch that this host needs."""
+
+    def __init__(
+        self,
+        store: TokenStore,
+        form: RowFormat,
+        batch_size: int,
+        seed: int,
+        rows: np.ndarray | None = None,
+        first_block: int = 0,
+    ):
+        self.form, self.batch_size, self.seed = form, batch_size, seed
+        self.rows = np.arange(batch_size) if rows is None else rows
+        self.lanes = Lanes(store, form.width, batch_size, self.rows, seed, first_block)
+        self._others = None
+        if form.pairs == "next_sentence":
+            self._others = Lanes(
+                store, 2 * form.width, batch_size, self.rows, (seed + 1) % 2**32, first_block
+            )
+
+    def __call__(self, step: int) -> Batch:
+        others = self._others.windows(step) if self._others else None
+        return self.form.pack(
+            self.lanes.windows(step), others, self.seed, step * self.batch_size + self.rows
+        )
+
+
+def held_out_batches(
+    store: TokenStore,
+    form: RowFormat,
+    batch_size: int,
+    most_rows: int,
+    rows: np.ndarray | None = None,
+) -> Iterator[Batch]:
+    """Up to `most_rows` rows, spread evenly over the held-out text. Empty rows fill the last batch."""
+    rows = np.arange(batch_size) if rows is None else rows
+    chosen: list[tuple[Stream, int]] = []
+    for stream, rate in zip(store.validation, store.rates, strict=True):
+        available = -(-stream.length // form.width)
+        count = min(available, max(1, round(most_rows * rate / sum(store.rates))))
+        chosen += [(stream, i * available // count * form.width) for i in range(count)]
+
+    def windows(numbers: Sequence[int], width: int) -> np.ndarray:
+        nothing = np.zeros(width, store.validation[0].dtype)
+        return np.stack(
+            [
+                chosen[n][0].read(chosen[n][1], width) if n < len(chosen) else nothing
+                for n in numbers
+            ]
+        )
+
+    for first in range(0, len(chosen), batch_size):
+        numbers = first + rows
+        others = None
+        if form.pairs == "next_sentence":
+            others = windows(((numbers + len(chosen) // 2) % len(chosen)).tolist(), 2 * form.width)
+        yield form.pack(windows(numbers.tolist(), form.width), others, 0, numbers)

@@ -1,0 +1,311 @@
+"""Tokenizes a corpus into a store: shard by shard, in bounded memory, restartably."""
+
+import concurrent.futures
+import dataclasses
+import itertools
+import os
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.data import store
+from encoder_jax.data.corpus import Shard, Source, open_corpus
+from encoder_jax.data.documents import DataConfig
+from encoder_jax.data.store import Piece, TokenStore
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
+from encoder_jax.errors import UserError
+from encoder_jax.runtime import ALONE, Hosts, log, progress_bar, wait_for_file
+
+PART_ENTRIES = 2**23  # What a worker holds before it writes, and so the most that a crash loses.
+CHUNK_CHARACTERS = 2**19
+_SAMPLED_SHARDS = 64
+_PLAN = "plan.json"
+
+
+def prepare(
+    source: str,
+    config: DataConfig,
+    tokenizer: Tokenizer | TokenizerConfig,
+    *,
+    out: paths.Path | None = None,
+    cache: paths.Path | None = None,
+    hosts: Hosts = ALONE,
+) -> TokenStore:
+    """Opens `source` if it is a store. Otherwise builds one in `out`, or else in the cache."""
+    if is_store(source):
+        return TokenStore(source)
+    cache = cache or paths.cache_folder()
+    corpus = open_corpus(source, config)
+    if out and paths.visible_entries(out) and not (out / _PLAN).exists():
+        raise UserError(f"{out} is not empty. Choose a new folder for the token store.")
+    identity = [
+        [[s.identity, s.rate] for s in corpus],
+        dataclasses.asdict(config),
+        store.FORMAT_VERSION,
+    ]
+    if isinstance(tokenizer, TokenizerConfig):
+        name = paths.fingerprint([identity, dataclasses.asdict(tokenizer)])
+        learned = out / ".tokenizers" / name if out else cache / "tokenizers" / name
+        tokenizer = (
+            load_tokenizer(tokenizer.name)
+            if tokenizer.name
+            else _learn(corpus, config, tokenizer, learned, hosts)
+        )
+    key = paths.fingerprint([identity, tokenizer.fingerprint])
+    folder = out or cache / "stores" / key
+    _claim(folder, key)
+    if not (folder / store.MANIFEST).exists():
+        _build(corpus, config, tokenizer, folder, hosts)
+    return TokenStore(folder)
+
+
+def is_store(source: str) -> bool:
+    if source.startswith(("tfds:", "seqio:")):
+        return False
+    folder = paths.resolve(source)
+    if (folder / store.MANIFEST).exists():
+        return True
+    if (folder / _PLAN).exists() and (folder / "parts").exists():
+        raise UserError(
+            f"{source} is an unfinished token store. Run the same `prepare` again to finish it."
+        )
+    return False
+
+
+def _claim(folder: paths.Path, key: str) -> None:
+    if not (folder / _PLAN).exists():
+        paths.make_folder(folder)
+        paths.write_json(folder / _PLAN, {"key": key})
+    elif paths.read_json(folder / _PLAN).get("key") != key:
+        raise UserError(
+            f"{folder} holds a store of other data, settings or tokenizer. Choose a new folder."
+        )
+
+
+def _holdout(source: Source, config: DataConfig) -> float:
+    return 0.0 if any(shard.split == "validation" for shard in source.shards) else config.holdout
+
+
+def _is_held_out(document: str, share: float) -> bool:
+    """Decided by content, so that copies of a document fall on the same side."""
+    return share > 0 and zlib.crc32(document.encode()) / 2**32 > 1 - share
+
+
+def _learn(
+    corpus: Sequence[Source],
+    data: DataConfig,
+    config: TokenizerConfig,
+    folder: paths.Path,
+    hosts: Hosts,
+) -> Tokenizer:
+    if hosts.leads and not (folder / "tokenizer.json").exists():
+        log.info("Learning a %s vocabulary of %s tokens.", config.kind, f"{config.vocab_size:,}")
+        total_rate = sum(source.rate for source in corpus)
+        sample = [
+            text
+            for source in corpus
+            for text in _sample(
+                source,
+                _holdout(source, data),
+                int(config.sample_characters * source.rate / total_rate),
+            )
+        ]
+        tokenizer = train_tokenizer(sample, config)
+        if tokenizer.size < config.vocab_size:
+            log.warning(
+                "The text is enough for only %s tokens of vocabulary.", f"{tokenizer.size:,}"
+            )
+        paths.make_folder(folder)
+        tokenizer.save(folder)
+    wait_for_file(folder / "tokenizer.json")
+    return load_tokenizer(folder)
+
+
+def _sample(source: Source, holdout: float, characters: int) -> list[str]:
+    """Training text from the start of shards that are spread over the source."""
+    shards = [shard for shard in source.shards if shard.split == "train"]
+    shards = shards[:: -(-len(shards) // _SAMPLED_SHARDS)]
+    sample = []
+    for done, shard in enumerate(shards):
+        allowance = characters // (len(shards) - done)
+        for document in shard.read():
+            if not _is_held_out(document, holdout):
+                sample.append(document[:allowance])
+                allowance, characters = allowance - len(sample[-1]), characters - len(sample[-1])
+            if allowance <= 0:
+                break
+    # A corpus of one or two documents can lose them all to the held-out side.
+    return sample if any(sample) or not holdout else _sample(source, 0.0, characters)
+
+
+def _build(
+    corpus: Sequence[Source],
+    config: DataConfig,
+    tokenizer: Tokenizer,
+    folder: paths.Path,
+    hosts: Hosts,
+) -> None:
+    paths.make_folder(folder / "parts")
+    writers = [
+        [
+            _ShardWriter(folder, f"parts/{i:03}-{j:05}", shard, _holdout(source, config), tokenizer)
+            for j, shard in enumerate(source.shards)
+        ]
+        for i, source in enumerate(corpus)
+    ]
+    _run(list(itertools.chain(*writers))[hosts.index :: hosts.count])
+    if not hosts.leads:
+        wait_for_file(folder / store.MANIFEST)
+        return
+    dtype = store.entry_type(tokenizer.size)
+    sources = [
+        _describe(source, [w.result() for w in own], config, folder, dtype)
+        for source, own in zip(corpus, writers, strict=True)
+    ]
+    tokenizer.save(folder)
+    manifest = {"format": store.FORMAT, "format_version": store.FORMAT_VERSION, "entry_type": dtype}
+    paths.write_json(
+        folder / store.MANIFEST, manifest | {"tokenizer": tokenizer.fingerprint, "sources": sources}
+    )
+
+
+def _run(writers: Sequence["_ShardWriter"]) -> None:
+    """Threads suffice: the tokenizer and gzip both release the interpreter lock."""
+    abandoned = threading.Event()
+    with (
+        progress_bar("Tokenizing", unit=" tokens", unit_scale=True) as bar,
+        concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+    ):
+
+        def advance(tokens: int) -> None:
+            if abandoned.is_set():
+                raise concurrent.futures.CancelledError
+            bar.update(tokens)
+
+        try:
+            jobs = [pool.submit(writer.write, advance) for writer in writers]
+            for done, job in enumerate(concurrent.futures.as_completed(jobs), 1):
+                job.result()
+                bar.set_postfix_str(f"{done} of {len(jobs)} shards", refresh=False)
+        finally:
+            abandoned.set()
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclasses.dataclass
+class _ShardWriter:
+    folder: paths.Path
+    name: str
+    shard: Shard
+    holdout: float
+    tokenizer: Tokenizer
+
+    def write(self, advance: Callable[[int], None]) -> None:
+        """Notes its progress after each part, and goes on from there if run again."""
+        done, notes = self.folder / f"{self.name}.json", self.folder / f"{self.name}.partial.json"
+        if done.exists():
+            return
+        fresh: dict[str, Any] = {"read": 0, "empty": 0, "unknown": 0, "train": [], "validation": []}
+        state = paths.read_json(notes) if notes.exists() else fresh
+        dtype, unknown = store.entry_type(self.tokenizer.size), self.tokenizer.id("unk")
+        held: dict[str, list[np.ndarray]] = {"train": [], "validation": []}
+        size = 0
+        for chunk in _chunks(itertools.islice(self.shard.read(), state["read"], None)):
+            encoded = self.tokenizer.encode_documents(chunk)
+            for document, (ids, word_starts) in zip(chunk, encoded, strict=True):
+                state["read"] += 1
+                if not len(ids):
+                    state["empty"] += 1
+                    continue
+                state["unknown"] += int(np.count_nonzero(ids == unknown))
+                split = "validation" if _is_held_out(document, self.holdout) else self.shard.split
+                held[split].append(store.to_entries(ids, word_starts, dtype))
+                size += len(ids) + 2
+                if size >= PART_ENTRIES:
+                    self._flush(held, state, notes)
+                    size = 0
+            advance(sum(len(ids) for ids, _ in encoded))
+        self._flush(held, state, done)
+        notes.unlink(missing_ok=True)
+
+    def result(self) -> dict[str, Any]:
+        wait_for_file(self.folder / f"{self.name}.json")
+        return paths.read_json(self.folder / f"{self.name}.json")
+
+    def _flush(
+        self, held: dict[str, list[np.ndarray]], state: dict[str, Any], notes: paths.Path
+    ) -> None:
+        for split, documents in held.items():
+            if documents:
+                file, entries = (
+                    f"{self.name}-{len(state[split]):04}.{split}.bin",
+                    np.concatenate(documents),
+                )
+                paths.write_atomically(self.folder / file, entries.tobytes())
+                state[split].append(_piece(file, 0, entries))
+                documents.clear()
+        paths.write_json(notes, state)
+
+
+def _piece(file: str, offset: int, entries: np.ndarray) -> dict[str, Any]:
+    documents = int(np.count_nonzero(entries == store.START))
+    return dataclasses.asdict(
+        Piece(file, offset, len(entries), documents, paths.fingerprint(entries.tobytes()))
+    )
+
+
+def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
+    chunk, size = [], 0
+    for document in documents:
+        chunk.append(document)
+        size += len(document) + 64  # Even an empty document takes memory.
+        if size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _describe(
+    source: Source,
+    results: list[dict[str, Any]],
+    config: DataConfig,
+    folder: paths.Path,
+    dtype: str,
+) -> dict[str, Any]:
+    train, validation = (
+        [piece for result in results for piece in result[split]]
+        for split in ("train", "validation")
+    )
+    empty, unknown = (sum(result[key] for result in results) for key in ("empty", "unknown"))
+    if not train and _holdout(source, config):
+        train, validation = validation, []
+    if not train:
+        raise UserError(f"{source.name} is empty: it holds no text that the tokenizer keeps.")
+    if not validation and config.holdout and sum(piece["documents"] for piece in train) > 1:
+        # Too few documents for chance to pick one, so the last is held out.
+        file = train.pop()["file"]
+        entries = np.frombuffer((folder / file).read_bytes(), dtype)
+        cut = int(np.flatnonzero(entries == store.START)[-1])
+        train += [_piece(file, 0, entries[:cut])] if cut else []
+        validation = [_piece(file, cut, entries[cut:])]
+    if empty:
+        log.warning("%s: %s documents hold no text and were left out.", source.name, f"{empty:,}")
+    share = unknown / sum(piece["entries"] for piece in train + validation)
+    if share > 0.01:
+        log.warning(
+            "%s: %.0f%% of the tokens are unknown to the tokenizer.", source.name, 100 * share
+        )
+    return {
+        "name": source.name,
+        "rate": source.rate,
+        "empty_documents": empty,
+        "train": train,
+        "validation": validation,
+    }

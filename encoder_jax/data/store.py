@@ -1,0 +1,141 @@
+"""The token store: tokenized text that can be read from any position.
+
+A split is one stream of little-endian integers, cut into files. A document is `START`, its
+tokens, then `END`. A token is `4 + 2 * id`, plus 1 if it starts a word. See docs/data.md.
+"""
+
+import bisect
+import dataclasses
+import functools
+import io
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.errors import UserError
+
+FORMAT, FORMAT_VERSION = "encoder_jax token store", 1
+MANIFEST = "store.json"
+NOTHING, START, END, FIRST_TOKEN = 0, 1, 2, 4
+
+
+def entry_type(vocabulary_size: int) -> str:
+    return "<u2" if FIRST_TOKEN + 2 * vocabulary_size <= 2**16 else "<u4"
+
+
+def to_entries(ids: np.ndarray, word_starts: np.ndarray, dtype: str) -> np.ndarray:
+    entries = np.empty(len(ids) + 2, dtype)
+    entries[0], entries[1:-1], entries[-1] = START, FIRST_TOKEN + 2 * ids + word_starts, END
+    return entries
+
+
+def token_ids(entries: np.ndarray) -> np.ndarray:
+    """Negative where an entry is not a token."""
+    return (entries.astype(np.int32) - FIRST_TOKEN) >> 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Whole documents that lie together in one file."""
+
+    file: str
+    offset: int  # In entries, like `entries`.
+    entries: int
+    documents: int
+    digest: str
+
+
+class Stream:
+    """One split of one source."""
+
+    def __init__(self, folder: paths.Path, pieces: Sequence[Piece], dtype: str):
+        self.folder, self.pieces, self.dtype = folder, pieces, np.dtype(dtype)
+        self.is_remote = paths.is_remote(folder)
+        self._starts = [0, *itertools.accumulate(piece.entries for piece in pieces)]
+        self.length = self._starts[-1]
+        self.documents = sum(piece.documents for piece in pieces)
+        self.tokens = self.length - 2 * self.documents
+        self._open = functools.lru_cache(128)(lambda file: io.FileIO(folder / file))
+        self._whole: np.ndarray | None = None
+
+    def hold_in_memory(self) -> None:
+        """Spares a small stream in a bucket one request for each row."""
+        if self._whole is None:
+            self._whole = self.read(0, self.length)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """`count` entries, with `NOTHING` past the end."""
+        if self._whole is not None and start + count <= self.length:
+            return self._whole[start : start + count]
+        size, stop = self.dtype.itemsize, min(start + count, self.length)
+        data = b""
+        while start < stop:
+            index = bisect.bisect_right(self._starts, start) - 1
+            piece, taken = self.pieces[index], min(stop, self._starts[index + 1]) - start
+            data += self._bytes(
+                piece.file, size * (piece.offset + start - self._starts[index]), size * taken
+            )
+            start += taken
+        return np.frombuffer(data.ljust(size * count, b"\0"), self.dtype)
+
+    def _bytes(self, file: str, offset: int, size: int) -> bytes:
+        if self.is_remote:
+            data = paths.read_remote(self.folder / file, offset, offset + size)
+        else:
+            handle = self._open(file)
+            data = os.pread(handle.fileno(), size, offset)
+        if len(data) != size:
+            raise UserError(f"{self.folder / file} is truncated. Prepare the store again.")
+        return data
+
+
+class TokenStore:
+    def __init__(self, folder: paths.PathLike):
+        self.folder = paths.resolve(folder)
+        manifest = paths.read_versioned(self.folder / MANIFEST, FORMAT, FORMAT_VERSION)
+        self.sources: list[dict[str, Any]] = manifest["sources"]
+        self.rates = [source["rate"] for source in self.sources]
+        self.tokenizer_fingerprint = manifest["tokenizer"]
+
+        def streams(split: str) -> list[Stream]:
+            return [
+                Stream(self.folder, [Piece(**p) for p in s[split]], manifest["entry_type"])
+                for s in self.sources
+            ]
+
+        self.train, self.validation = streams("train"), streams("validation")
+        # By content alone, so a corpus may be moved, copied or prepared again.
+        digests = [
+            [piece.digest for piece in stream.pieces] for stream in self.train + self.validation
+        ]
+        self.fingerprint = paths.fingerprint([digests, self.rates])
+        self._check_files()
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder)
+
+    def summary(self) -> dict[str, Any]:
+        counts = {
+            f"{split}_{unit}": sum(getattr(stream, unit) for stream in getattr(self, split))
+            for split in ("train", "validation")
+            for unit in ("documents", "tokens")
+        }
+        return {"fingerprint": self.fingerprint, **counts}
+
+    def _check_files(self) -> None:
+        sizes = paths.file_sizes(self.folder / "parts")
+        for stream in self.train + self.validation:
+            for piece in stream.pieces:
+                needed = (piece.offset + piece.entries) * stream.dtype.itemsize
+                if sizes.get(piece.file.removeprefix("parts/"), 0) < needed:
+                    raise UserError(
+                        f"{self.folder / piece.file} is missing or truncated. Copy the store again, "
+                        f"or delete {self.folder} and prepare it again."
+                    )

@@ -1,0 +1,154 @@
+"""A Hugging Face tokenizer, together with the roles of its special tokens."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tokenizers
+
+from encoder_jax import paths
+from encoder_jax.batch import Vocabulary
+
+# The usual spellings of each role. The first is used where a token has to be added.
+SPELLINGS = {
+    "pad": ("[PAD]", "<pad>", "<|padding|>"),
+    "unk": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]", "<s>", "<bos>", "<|endoftext|>"),
+    "sep": ("[SEP]", "</s>", "<eos>", "<|endoftext|>"),
+    "mask": ("[MASK]", "<mask>"),
+}
+_SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")
+
+
+class Tokenizer:
+    """Treat it as immutable. `backend` reads `[MASK]` in a text as the mask token."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, roles: Mapping[str, str] | None = None):
+        backend.no_truncation()  # Some published files turn these on.
+        backend.no_padding()
+        self.backend = backend
+        self.roles: dict[str, str] = {}
+        for role, spellings in SPELLINGS.items():
+            for token in (roles or {}).get(role), *spellings:
+                if token and backend.token_to_id(token) is not None:
+                    self.roles.setdefault(role, token)
+        marked = {
+            token.content for token in backend.get_added_tokens_decoder().values() if token.special
+        }
+        # The mask stands for a word with the space before it, which byte-level vocabularies keep.
+        backend.add_special_tokens(
+            [
+                tokenizers.AddedToken(token, lstrip=role == "mask", normalized=False, special=True)
+                for role, token in self.roles.items()
+                if token not in marked
+            ]
+        )
+
+    @functools.cached_property
+    def size(self) -> int:
+        return max(self.backend.get_vocab().values()) + 1
+
+    def id(self, role: str) -> int | None:
+        return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
+
+    @functools.cached_property
+    def special_ids(self) -> tuple[int, ...]:
+        return tuple(
+            sorted(
+                i for i, token in self.backend.get_added_tokens_decoder().items() if token.special
+            )
+        )
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        start, end, pad = self.id("cls"), self.id("sep"), self.id("pad")
+        assert start is not None and end is not None, "Call completed() first."
+        stops = (self.backend.token_to_id(token) for token in _SENTENCE_ENDS)
+        sentence_ends = tuple(i for i in stops if i is not None)
+        return Vocabulary(
+            self.size,
+            end if pad is None else pad,
+            start,
+            end,
+            self.id("mask"),
+            self.special_ids,
+            sentence_ends,
+        )
+
+    def completed(self, *, mask: bool) -> "Tokenizer":
+        """A copy with the tokens that pretraining needs. Existing ids stay as they are."""
+        backend = self._copy()
+        needed = ("pad", "cls", "sep", "mask") if mask else ("cls", "sep")
+        missing = [role for role in needed if role not in self.roles]
+        backend.add_special_tokens(
+            [
+                tokenizers.AddedToken(
+                    SPELLINGS[r][0], lstrip=r == "mask", normalized=False, special=True
+                )
+                for r in missing
+            ]
+        )
+        tokenizer = Tokenizer(backend, self.roles)
+        # A masked model must meet its documents wrapped as they were in training.
+        if mask and backend.encode("").ids != [tokenizer.id("cls"), tokenizer.id("sep")]:
+            tokenizer.wrap_documents()
+        return tokenizer
+
+    def wrap_documents(self) -> None:
+        """Sets BERT's template. For use while a tokenizer is being put together."""
+        start, end = self.roles["cls"], self.roles["sep"]
+        self.backend.post_processor = tokenizers.processors.TemplateProcessing(
+            single=[start, "$A", end],
+            pair=[start, "$A", end, "$B:1", f"{end}:1"],
+            special_tokens=[(token, self.backend.token_to_id(token)) for token in {start, end}],
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that cut ordinary text into the same ids."""
+        spec = json.loads(self.backend.to_str())
+        ordinary = [token for token in spec["added_tokens"] if not token["special"]]
+        return paths.fingerprint(
+            [spec["model"], spec["normalizer"], spec["pre_tokenizer"], ordinary]
+        )
+
+    def encode_documents(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each text's ids and word starts. A `[MASK]` written in a corpus stays ordinary text."""
+        encoded = []
+        for encoding in self._literal.encode_batch(texts, add_special_tokens=False):
+            ids = np.array(encoding.ids, np.uint32)
+            starts = self._opens_word[ids] | (
+                np.diff(np.array(encoding.word_ids, np.int32), prepend=-1) != 0
+            )
+            encoded.append((ids, starts))
+        return encoded
+
+    def piece(self, token: int) -> str:
+        """A token as a person would write it, with a leading space removed."""
+        return self.backend.decode([token], skip_special_tokens=False).strip()
+
+    def save(self, folder: paths.Path, **settings: object) -> None:
+        """Writes the two files from which `transformers` loads a tokenizer."""
+        roles = {f"{role}_token": token for role, token in self.roles.items()}
+        paths.write_json(
+            folder / "tokenizer_config.json",
+            {"tokenizer_class": "PreTrainedTokenizerFast", **roles, **settings},
+        )
+        paths.write_atomically(folder / "tokenizer.json", self.backend.to_str())
+
+    def _copy(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(self.backend.to_str())
+
+    @functools.cached_property
+    def _literal(self) -> tokenizers.Tokenizer:
+        backend = self._copy()
+        backend.encode_special_tokens = True
+        return backend
+
+    @functools.cached_property
+    def _opens_word(self) -> np.ndarray:
+        """Some SentencePiece tokenizers do not split at spaces, so only a piece's ▁ tells."""
+        opens = np.zeros(self.size, bool)
+        opens[[i for token, i in self.backend.get_vocab().items() if token.startswith("▁")]] = True
+        return opens

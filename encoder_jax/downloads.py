@@ -1,0 +1,39 @@
+"""Finds a model's or tokenizer's files in a folder or on the Hugging Face Hub."""
+
+import re
+
+from encoder_jax import paths
+from encoder_jax.errors import UserError
+
+SETTINGS = ("*.json", "vocab.txt", "merges.txt", "*.model")
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+
+
+def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
+    """A path that exists, or else the download of the hub repository of that name."""
+    path, name = paths.resolve(name), str(name)
+    if path.exists():
+        return path
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or name.endswith(
+        (".json", ".txt", ".model")
+    ):
+        raise UserError(f"There is no file or folder {name}.")
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    patterns = [*SETTINGS, *WEIGHTS] if weights else list(SETTINGS)
+    try:
+        return paths.Path(
+            huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*")
+        )
+    except (OSError, errors.HFValidationError, errors.HfHubHTTPError) as error:
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        if getattr(response, "status_code", None) in (401, 403, 404):
+            raise UserError(
+                f"{name} is neither a folder here nor a model that the Hugging Face Hub will "
+                "serve. Check the spelling; for a private or gated one, set HF_TOKEN."
+            ) from None
+        raise UserError(
+            f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub "
+            f"({type(error.__cause__ or error).__name__}). Check the network, or give a local folder."
+        ) from None

@@ -1,0 +1,9 @@
+"""The failures that the command line reports without a traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in a file, flag or setting. The message names it and the fix. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on: it diverged, the disk is full, or a host is missing. Exit status 1."""

@@ -1,0 +1,50 @@
+"""Parameter and FLOP counts.
+
+FLOPs are those of matrix products in a forward pass, two per multiply-add. Lookups and the
+table's padding are free. Attention is billed in full for causal and packed rows, and by the
+window for local layers.
+"""
+
+import math
+
+from encoder_jax.model.config import EncoderConfig, HeadConfig
+from encoder_jax.model.network import Blueprint
+
+
+def parameter_count(blueprint: Blueprint, config: EncoderConfig, prefix: str = "") -> int:
+    """The weights under `prefix`, without the rows that pad the vocabulary."""
+    return sum(
+        math.prod(
+            config.vocab_size if axis == "vocab" else size
+            for size, axis in zip(weight.shape, blueprint.axes[name], strict=True)
+        )
+        for name, weight in blueprint.shapes.items()
+        if name.startswith(prefix)
+    )
+
+
+def stack_flops(config: EncoderConfig, length: int) -> int:
+    """For one row of `length` positions."""
+    width = config.width
+    per_token = config.conv_kernel * width * width
+    if config.table_width != width:
+        per_token += config.table_width * width
+    for layer in range(config.layers):
+        radius = config.radius(layer)
+        keys = length if radius is None else min(length, 2 * radius + 1)
+        per_token += width * (4 * width + (3 if config.gated else 2) * config.mlp_width + 2 * keys)
+        if config.positions == "relative":
+            # Projecting the relative table is paid once a batch, not per row, and is left out.
+            per_token += 2 * width * 2 * config.relative_buckets
+    return 2 * per_token * length
+
+
+def language_head_flops(config: EncoderConfig) -> int:
+    """For one scored position."""
+    return 2 * config.table_width * (config.vocab_size + config.width * config.lm_transform)
+
+
+def label_head_flops(config: EncoderConfig, head: HeadConfig) -> int:
+    """For one scored vector."""
+    square_layers = (head.hidden != "none") + (head.pooling == "pooler")
+    return 2 * config.width * (square_layers * config.width + len(head.labels))

@@ -1,0 +1,171 @@
+"""The Transformer: lookup tables, then a stack of blocks."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from encoder_jax.batch import Inputs
+from encoder_jax.model import splash
+from encoder_jax.model.attention import Attention
+from encoder_jax.model.config import EncoderConfig
+from encoder_jax.model.layers import Keys, LayerNorm, Linear, activate, dropout, fold, random_weight
+from encoder_jax.model.partition import shard_rows
+
+_policies = jax.checkpoint_policies
+REMAT_POLICIES = {
+    "dots": _policies.save_from_both_policies(
+        _policies.dots_with_no_batch_dims_saveable,
+        _policies.save_only_these_names(splash.RESIDUALS),
+    ),
+    "full": _policies.nothing_saveable,
+}
+
+
+class Embeddings(nnx.Module):
+    """The sum of the token, position and type tables."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+        def table(rows: int, axis: str | None = None) -> nnx.Param:
+            return random_weight((rows, config.table_width), (axis, "width"), config.init_std, rngs)
+
+        self.offset = config.position_offset
+        self.tokens = table(config.table_rows, "vocab")
+        learned = config.positions == "learned"
+        self.positions = table(config.max_length + self.offset) if learned else None
+        self.types = table(config.token_types) if config.token_types else None
+
+    def __call__(self, inputs: Inputs) -> jax.Array:
+        # `take` gives NaN for an id outside the table, where indexing would clamp it silently.
+        x_BTE = jnp.take(self.tokens[...], inputs.tokens, axis=0)
+        if self.positions is not None:
+            x_BTE += jnp.take(self.positions[...], inputs.positions + self.offset, axis=0)
+        if self.types is not None:
+            # RoBERTa has one type, shared by both texts of a pair.
+            x_BTE += jnp.take(self.types[...], inputs.types, axis=0, mode="clip")
+        return shard_rows(x_BTE)
+
+
+class MLP(nnx.Module):
+    def __init__(self, config: EncoderConfig, output_scale: float, rngs: nnx.Rngs):
+        self.activation = config.activation
+        shape = (config.width, config.mlp_width)
+        self.up = Linear(config, shape, ("width", "inner"), rngs)
+        self.gate = Linear(config, shape, ("width", "inner"), rngs) if config.gated else None
+        self.down = Linear(config, shape[::-1], ("inner", "width"), rngs, scale=output_scale)
+
+    def __call__(self, x_BTH: jax.Array) -> jax.Array:
+        inner = activate(self.activation, self.up(x_BTH))
+        return self.down(inner if self.gate is None else inner * self.gate(x_BTH))
+
+
+class Block(nnx.Module):
+    def __init__(self, config: EncoderConfig, layer: int, rngs: nnx.Rngs):
+        self.config = config
+        # Without a norm after each sum, small outputs keep the stream's variance level with depth.
+        output_scale = (2 * config.layers) ** -0.5 if config.norm == "pre" else 1.0
+        self.attention = Attention(config, layer, output_scale, rngs)
+        self.mlp = MLP(config, output_scale, rngs)
+        normed_already = layer == 0 and config.norm == "pre" and config.embedding_norm
+        self.attention_norm = None if normed_already else LayerNorm(config, config.width)
+        self.mlp_norm = LayerNorm(config, config.width)
+
+    def __call__(
+        self, x: jax.Array, inputs: Inputs, relative: jax.Array | None, keys: Keys
+    ) -> jax.Array:
+        def attend(x: jax.Array) -> jax.Array:
+            return dropout(
+                self.attention(x, inputs, relative), self.config, "attention", fold(keys, 0)
+            )
+
+        def transform(x: jax.Array) -> jax.Array:
+            return dropout(self.mlp(x), self.config, "mlp", fold(keys, 1))
+
+        for branch, norm in (attend, self.attention_norm), (transform, self.mlp_norm):
+            if norm is None:
+                x = x + branch(x)
+            else:
+                x = x + branch(norm(x)) if self.config.norm == "pre" else norm(x + branch(x))
+            x = shard_rows(x)
+        return x
+
+
+class Convolution(nnx.Module):
+    """DeBERTa-v2's n-gram layer, which runs beside the first block."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+        self.config = config
+        shape = (config.conv_kernel * config.width, config.width)
+        self.taps = Linear(config, shape, (None, "width"), rngs)
+        self.norm = LayerNorm(config, config.width)
+
+    def __call__(
+        self, x_BTH: jax.Array, block_output: jax.Array, segments_BT: jax.Array
+    ) -> jax.Array:
+        size, length = self.config.conv_kernel, x_BTH.shape[1]
+        edges = ((0, 0), (size // 2, size // 2))
+        padded, owners = jnp.pad(x_BTH, (*edges, (0, 0))), jnp.pad(segments_BT, edges)
+        neighbours = [
+            padded[:, i : i + length] * (owners[:, i : i + length] == segments_BT)[..., None]
+            for i in range(size)
+        ]
+        mixed = activate(self.config.activation, self.taps(jnp.concatenate(neighbours, axis=-1)))
+        return self.norm(block_output + mixed)
+
+
+class Stack(nnx.Module):
+    """Everything after the lookup tables. RTD's generator is a second stack on the same tables."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+        self.config = config
+        width, narrow = config.width, config.table_width
+        self.embedding_norm = LayerNorm(config, narrow) if config.embedding_norm else None
+        self.projection = (
+            Linear(config, (narrow, width), (None, "width"), rngs) if narrow != width else None
+        )
+        relative, shape = config.positions == "relative", (2 * config.relative_buckets, width)
+        self.relative = (
+            random_weight(shape, (None, "width"), config.init_std, rngs) if relative else None
+        )
+        self.relative_norm = LayerNorm(config, width) if relative else None
+        self.convolution = Convolution(config, rngs) if config.conv_kernel else None
+        self.blocks = nnx.List([Block(config, layer, rngs) for layer in range(config.layers)])
+        self.final_norm = LayerNorm(config, width) if config.norm == "pre" else None
+
+    def __call__(self, x_BTE: jax.Array, inputs: Inputs, keys: Keys = None) -> list[jax.Array]:
+        """The input to the first block, then each block's output. The last has the final norm."""
+        config = self.config
+        x = self.embedding_norm(x_BTE) if self.embedding_norm else x_BTE.astype(config.dtype)
+        x = dropout(x, config, "embedding", fold(keys, config.layers))
+        states = [self.projection(x) if self.projection else x]
+        relative = None
+        if self.relative is not None and self.relative_norm is not None:
+            relative = self.relative_norm(self.relative[...])
+        run = Block.__call__
+        if config.remat != "none":
+            run = jax.checkpoint(run, policy=REMAT_POLICIES[config.remat])
+        for layer, block in enumerate(self.blocks):
+            x = run(block, states[-1], inputs, relative, fold(keys, layer))
+            if layer == 0 and self.convolution:
+                x = self.convolution(states[0], x, inputs.segments)
+            states.append(x)
+        return [*states[:-1], self.final_norm(x)] if self.final_norm else states
+
+
+class Encoder(nnx.Module):
+    """Maps `Inputs` to a [B, T, H] array. Pass a random key per row to turn dropout on."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+        self.config = config
+        self.embeddings = Embeddings(config, rngs)
+        self.stack = Stack(config, rngs)
+        square = (config.width, config.width)
+        self.pooler = (
+            Linear(config, square, ("width", None), rngs, bias=True) if config.pooler else None
+        )
+
+    def __call__(self, inputs: Inputs, keys: Keys = None) -> jax.Array:
+        return self.layer_outputs(inputs, keys)[-1]
+
+    def layer_outputs(self, inputs: Inputs, keys: Keys = None) -> list[jax.Array]:
+        """`layers + 1` arrays, numbered like `hidden_states` in `transformers`."""
+        return self.stack(self.embeddings(inputs), inputs, keys)

@@ -1,0 +1,48 @@
+"""Heads turn [..., H] vectors into float32 logits."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from encoder_jax.errors import UserError
+from encoder_jax.model.config import EncoderConfig, HeadConfig
+from encoder_jax.model.layers import LayerNorm, Linear, activate, constant_weight
+from encoder_jax.model.partition import shard_rows
+from encoder_jax.model.precision import contract
+
+# Low enough that the table's padding gets no probability, and finite so that sums stay finite.
+IMPOSSIBLE = -1e30
+
+
+class LanguageHead(nnx.Module):
+    """Scores the vocabulary. It is handed the token table, which is how the two are tied."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+        self.config = config
+        shape, transform = (config.width, config.table_width), config.lm_transform
+        if not transform and config.width != config.table_width:
+            raise UserError("model.lm_transform=false needs the embedding as wide as the model.")
+        self.hidden = Linear(config, shape, ("width", None), rngs) if transform else None
+        self.norm = LayerNorm(config, config.table_width) if transform else None
+        self.bias = constant_weight(config.table_rows, 0, "vocab") if transform else None
+
+    def __call__(self, x_BKH: jax.Array, table_VE: jax.Array) -> jax.Array:
+        config = self.config
+        if self.hidden and self.norm:
+            x_BKH = self.norm(activate(config.activation, self.hidden(x_BKH)))
+        bias_V = 0.0 if self.bias is None else self.bias[...]
+        bias_V = jnp.where(jnp.arange(config.table_rows) < config.vocab_size, bias_V, IMPOSSIBLE)
+        return shard_rows(contract("bke,ve->bkv", x_BKH, table_VE, config.dtype) + bias_V, "tensor")
+
+
+class LabelHead(nnx.Module):
+    def __init__(self, config: EncoderConfig, head: HeadConfig, rngs: nnx.Rngs):
+        self.head = head
+        width, axes = config.width, ("width", None)
+        self.hidden = Linear(config, (width, width), axes, rngs) if head.hidden != "none" else None
+        self.norm = LayerNorm(config, width) if head.hidden_norm else None
+        self.output = Linear(config, (width, len(head.labels)), axes, rngs, bias=head.output_bias)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = activate(self.head.hidden, self.hidden(x)) if self.hidden else x
+        return self.output(self.norm(x) if self.norm else x, "float32")

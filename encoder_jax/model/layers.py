@@ -1,0 +1,90 @@
+"""Linear maps, norms and dropout. Weights are float32 whatever the compute type."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from encoder_jax.model.config import EncoderConfig
+from encoder_jax.model.partition import Axes
+from encoder_jax.model.precision import contract
+
+# One random key per row, so that a row's noise does not depend on how the batch is split.
+# None turns dropout off.
+Keys = jax.Array | None
+
+
+def _gelu(x: jax.Array) -> jax.Array:
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu": _gelu,
+    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
+
+
+def activate(name: str, x: jax.Array) -> jax.Array:
+    return ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype)
+
+
+def random_weight(shape: tuple[int, ...], axes: Axes, std: float, rngs: nnx.Rngs) -> nnx.Param:
+    return nnx.Param(std * jax.random.truncated_normal(rngs.params(), -2, 2, shape), axes=axes)
+
+
+def constant_weight(size: int, value: float, axis: str | None = None) -> nnx.Param:
+    return nnx.Param(jnp.full(size, value, jnp.float32), axes=(axis,))
+
+
+class Linear(nnx.Module):
+    def __init__(
+        self,
+        config: EncoderConfig,
+        shape: tuple[int, int],
+        axes: Axes,
+        rngs: nnx.Rngs,
+        *,
+        scale: float = 1.0,
+        bias: bool | None = None,
+    ):
+        self.dtype = config.dtype
+        self.kernel = random_weight(shape, axes, scale * config.init_std, rngs)
+        has_bias = config.bias if bias is None else bias
+        self.bias = constant_weight(shape[1], 0) if has_bias else None
+
+    def __call__(self, x: jax.Array, dtype: str | None = None) -> jax.Array:
+        rows = "bt"[: x.ndim - 1]
+        y = contract(f"{rows}i,io->{rows}o", x, self.kernel[...], self.dtype)
+        return (y if self.bias is None else y + self.bias[...]).astype(dtype or self.dtype)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, config: EncoderConfig, width: int):
+        self.eps, self.dtype = config.norm_eps, config.dtype
+        self.scale = constant_weight(width, 1)
+        self.bias = constant_weight(width, 0) if config.bias else None
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = x.astype(jnp.float32)
+        centred = x - x.mean(-1, keepdims=True)
+        variance = jnp.square(centred).mean(-1, keepdims=True)
+        y = centred * jax.lax.rsqrt(variance + self.eps) * self.scale[...]
+        return (y if self.bias is None else y + self.bias[...]).astype(self.dtype)
+
+
+def fold(keys: Keys, tag: int) -> Keys:
+    """Derives an independent key for each row."""
+    return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, tag)
+
+
+def dropout(x: jax.Array, config: EncoderConfig, site: str, keys: Keys) -> jax.Array:
+    if keys is None or not config.dropout or site not in config.dropout_sites:
+        return x
+    keep = 1 - config.dropout
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, x.shape[1:]))(keys)
+    return jnp.where(kept, x / keep, 0)

@@ -1,0 +1,87 @@
+"""An encoder with its heads: what is trained, stored, loaded and exported."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from flax import nnx
+
+from encoder_jax.model.config import EncoderConfig, HeadConfig
+from encoder_jax.model.encoder import Encoder
+from encoder_jax.model.heads import LabelHead, LanguageHead
+from encoder_jax.model.layers import activate
+from encoder_jax.model.partition import Axes
+
+# Weights by slash-separated name, such as "encoder/stack/blocks/0/mlp/up/kernel".
+Params = dict[str, Any]
+
+
+class Network(nnx.Module):
+    def __init__(
+        self,
+        config: EncoderConfig,
+        rngs: nnx.Rngs,
+        *,
+        language: bool = False,
+        heads: Sequence[HeadConfig] = (),
+    ):
+        self.encoder = Encoder(config, rngs)
+        self.language = LanguageHead(config, rngs) if language else None
+        self.heads = nnx.Dict({head.kind: LabelHead(config, head, rngs) for head in heads})
+
+    def token_logits(self, x_BKH: jax.Array) -> jax.Array:
+        assert self.language is not None
+        return self.language(x_BKH, self.encoder.embeddings.tokens[...])
+
+    def label_logits(self, kind: str, x: jax.Array) -> jax.Array:
+        """`x` holds vectors that are already pooled as the head asks."""
+        head = self.heads[kind]
+        if head.head.pooling == "pooler":
+            assert self.encoder.pooler is not None
+            x = activate("tanh", self.encoder.pooler(x))
+        return head(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """All there is to a `Network` apart from its weights."""
+
+    encoder: EncoderConfig
+    language: bool = False
+    heads: tuple[HeadConfig, ...] = ()
+
+    def build(self, rngs: nnx.Rngs) -> Network:
+        return Network(self.encoder, rngs, language=self.language, heads=self.heads)
+
+
+class Blueprint:
+    """A module's structure without its weights, for use in plain JAX transformations."""
+
+    def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]):
+        self._build = build
+        self._graph, state = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
+        self._treedef = jax.tree.structure(state)
+        variables = _by_name(state)
+        self.shapes: Params = {
+            name: jax.ShapeDtypeStruct(v.shape, v.dtype) for name, v in variables.items()
+        }
+        # A user's own layers may not name their axes. Those are replicated.
+        self.axes: dict[str, Axes] = {
+            name: v.get_metadata().get("axes", (None,) * v.ndim) for name, v in variables.items()
+        }
+
+    def initialize(self, key: jax.Array) -> Params:
+        return weights_of(self._build(nnx.Rngs(key)))
+
+    def assemble(self, params: Params) -> Any:
+        leaves = [params[name] for name in self.shapes]
+        return nnx.merge(self._graph, jax.tree.unflatten(self._treedef, leaves))
+
+
+def weights_of(module: nnx.Module) -> Params:
+    return {name: variable[...] for name, variable in _by_name(nnx.state(module)).items()}
+
+
+def _by_name(state: nnx.State) -> dict[str, nnx.Variable]:
+    return {"/".join(map(str, path)): variable for path, variable in nnx.to_flat_state(state)}

@@ -1,0 +1,68 @@
+"""Splash attention: a Pallas TPU kernel that never stores a length × length array."""
+
+import jax
+from jax.sharding import PartitionSpec
+
+from encoder_jax.model.kernels import Reach
+from encoder_jax.model.partition import MESH_AXES, ROW_AXES
+
+TILE = 128
+RESIDUALS = "splash_residuals"
+
+
+def targets_tpu() -> bool:
+    """Asks the mesh first: while compiling for an absent TPU, the default backend is the CPU."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.device_kind.startswith("TPU") if device else jax.default_backend() == "tpu"
+
+
+def splash_attention(
+    q_BATD: jax.Array, k_BATD: jax.Array, v_BATD: jax.Array, segments_BT: jax.Array, reach: Reach
+) -> jax.Array:
+    """Off a TPU the kernel is interpreted, which is slow and good only for tests."""
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
+
+    length = q_BATD.shape[2]
+    shape, interpret = (length, length), not targets_tpu()
+    if reach.radius is not None:
+        window = (reach.radius, 0 if reach.causal else reach.radius)
+        mask = splash.LocalMask(shape, window, offset=0)
+    else:
+        mask = splash.CausalMask(shape) if reach.causal else splash.FullMask(shape)
+    # Only whole blocks are skipped, so a narrow window wants small ones.
+    largest = 512 if reach.radius is None else max(2 * TILE, reach.radius)
+    block = max(
+        size for size in (TILE, 2 * TILE, 4 * TILE) if length % size == 0 and size <= largest
+    )
+    # The fused backward kernel keeps a query gradient per key block: a saving only with few.
+    fused = length == block
+    sizes = splash.BlockSizes(
+        block_q=block,
+        block_kv=block,
+        block_q_dkv=block,
+        block_kv_dkv=block,
+        block_q_dq=None if fused else block,
+        block_kv_dq=None if fused else block,
+        use_fused_bwd_kernel=fused,
+    )
+
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, segments: jax.Array) -> jax.Array:
+        kernel = splash.make_splash_mha(
+            splash.MultiHeadMask([mask] * q.shape[1]),
+            block_sizes=sizes,
+            head_shards=1,
+            q_seq_shards=1,
+            residual_checkpoint_name=RESIDUALS,
+            interpret=interpret,
+        )
+        return jax.vmap(kernel)(q, k, v, splash.SegmentIds(segments, segments))
+
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.axis_names != MESH_AXES:
+        return attend(q_BATD, k_BATD, v_BATD, segments_BT)
+    # XLA cannot partition a custom kernel, so each device is handed its own rows and heads.
+    heads = PartitionSpec(ROW_AXES, None if q_BATD.shape[1] % mesh.shape["tensor"] else "tensor")
+    specs = (heads, heads, heads, PartitionSpec(ROW_AXES))
+    return jax.shard_map(attend, in_specs=specs, out_specs=heads, check_vma=False)(
+        q_BATD, k_BATD, v_BATD, segments_BT
+    )

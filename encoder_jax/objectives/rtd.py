@@ -1,0 +1,132 @@
+"""Replaced-token detection: a small masked LM fills the gaps, and the encoder spots its work."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from encoder_jax.model import EncoderConfig, Network, cost
+from encoder_jax.model.config import RTD_HEAD, VOCABULARY_TILE
+from encoder_jax.model.encoder import Embeddings, Stack
+from encoder_jax.model.heads import LanguageHead
+from encoder_jax.model.layers import Keys, fold
+from encoder_jax.model.network import Architecture, Params
+from encoder_jax.objectives.base import Example, Term, take, token_loss
+from encoder_jax.objectives.mlm import MaskedLM
+
+
+class Discriminator(Network):
+    """The kept model, with the generator that trains it."""
+
+    def __init__(
+        self, config: EncoderConfig, generator: EncoderConfig, disentangled: bool, rngs: nnx.Rngs
+    ):
+        super().__init__(config, rngs, heads=[RTD_HEAD])
+        self.generator = Stack(generator, rngs)
+        self.generator_head = LanguageHead(generator, rngs)
+        zeros = dataclasses.replace(config, init_std=0.0)
+        self.delta = Embeddings(zeros, rngs) if disentangled else None
+
+
+class ReplacedTokenDetection(MaskedLM):
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"rtd_loss": self.config.rtd_weight, "generator_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.model, heads=(RTD_HEAD,))
+
+    @property
+    def generator(self) -> EncoderConfig:
+        model, share = self.model, self.config.generator_width
+        heads = max(1, round(share * model.heads))
+        return dataclasses.replace(
+            model,
+            layers=max(1, round(self.config.generator_depth * model.layers)),
+            width=2 * heads * max(1, round(share * model.width / (2 * heads))),
+            heads=heads,
+            mlp_width=max(1, round(share * model.mlp_width)),
+            embedding_width=model.table_width,
+            lm_transform=True,
+        )
+
+    def build(self, rngs: nnx.Rngs) -> Discriminator:
+        return Discriminator(
+            self.model, self.generator, self.config.embeddings == "disentangled", rngs
+        )
+
+    def terms(  # type: ignore[override]
+        self, network: Discriminator, example: Example, keys: jax.Array, dropout: Keys
+    ) -> dict[str, Term]:
+        tables, masked = network.encoder.embeddings, example.inputs
+        hidden_BTH = network.generator(tables(masked), masked, fold(dropout, 0))[-1]
+        logits_BKV = network.generator_head(take(hidden_BTH, example.slots), tables.tokens[...])
+        samples_BK = jnp.where(example.scored, sample(logits_BKV, keys), example.targets)
+
+        put = jax.vmap(lambda row, slots, values: row.at[slots].set(values))
+        inputs = masked._replace(tokens=put(masked.tokens, example.slots, samples_BK))
+        # A sample that happens to be right counts as original.
+        replaced_BT = inputs.tokens != put(masked.tokens, example.slots, example.targets)
+        x_BTE = tables(inputs)
+        if network.delta is not None:
+            x_BTE = jax.lax.stop_gradient(x_BTE) + network.delta(inputs)
+        hidden_BTH = network.encoder.stack(x_BTE, inputs, fold(dropout, 1))[-1]
+        logits_BT = network.label_logits("rtd", hidden_BTH)[..., 0]
+
+        real_BT, flagged_BT = inputs.segments > 0, logits_BT > 0
+        # Within each row, pair every replaced token with every original one.
+        margin_BKT = take(logits_BT, example.slots)[:, :, None] - logits_BT[:, None]
+        pairs_BKT = (samples_BK != example.targets)[:, :, None] & (real_BT & ~replaced_BT)[:, None]
+        return {
+            "rtd_loss": Term.over(
+                optax.sigmoid_binary_cross_entropy(logits_BT, replaced_BT), real_BT
+            ),
+            "generator_loss": Term.over(token_loss(logits_BKV, example.targets), example.scored),
+            "replaced": Term.over(replaced_BT, real_BT),
+            "precision": Term.over(replaced_BT, real_BT & flagged_BT),
+            "recall": Term.over(flagged_BT, replaced_BT),
+            "auc": Term.over((jnp.sign(margin_BKT) + 1) / 2, pairs_BKT),
+        }
+
+    def flops(self, length: int) -> int:
+        generator = cost.stack_flops(self.generator, length)
+        generator += self.slots(length) * cost.language_head_flops(self.generator)
+        head = length * cost.label_head_flops(self.model, RTD_HEAD)
+        return generator + cost.stack_flops(self.model, length) + head
+
+    def derived_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
+        share = metrics.get("replaced", 0.0)
+        return {"base_rate_loss": sum(-p * math.log(p) for p in (share, 1 - share) if p > 0)}
+
+    def warnings(self, metrics: dict[str, float]) -> list[str]:
+        found = []
+        if metrics.get("generator_loss", 0) > 0.95 * math.log(self.vocabulary.size):
+            found.append("The generator is no better than random, so its tokens teach little.")
+        if metrics.get("recall") == 0 and metrics.get("auc", 1) < 0.55:
+            found.append("The discriminator calls every token original, and ranks them at chance.")
+        return found
+
+
+def sample(logits_BKV: jax.Array, keys: jax.Array) -> jax.Array:
+    """Draws from the softmax: first a tile of the vocabulary, then a token in it.
+
+    That is the same distribution for V / 128 + 128 random numbers instead of V.
+    """
+    tiles = jax.lax.stop_gradient(logits_BKV).reshape(*logits_BKV.shape[:2], -1, VOCABULARY_TILE)
+    draw = jax.vmap(jax.random.categorical)
+    tile_BK = draw(fold(keys, 0), jax.nn.logsumexp(tiles, axis=-1))
+    within = jnp.take_along_axis(tiles, tile_BK[..., None, None], axis=2)[:, :, 0]
+    return tile_BK * VOCABULARY_TILE + draw(fold(keys, 1), within)
+
+
+def merge_delta(params: Params) -> Params:
+    """Folds disentangled embeddings into the tables that the discriminator really read."""
+    merged = {name: value for name, value in params.items() if not name.startswith("delta/")}
+    for name in params.keys() - merged.keys():
+        table = name.replace("delta/", "encoder/embeddings/")
+        merged[table] = params[table] + params[name]
+    return merged

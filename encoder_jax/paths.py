@@ -1,0 +1,148 @@
+"""Local and gs:// paths behind one type, and writes that never leave half a file."""
+
+import hashlib
+import importlib
+import importlib.util
+import json
+import os
+import pathlib
+import sys
+import uuid
+from types import ModuleType
+from typing import Any
+
+from etils import epath
+
+from encoder_jax.errors import UserError
+
+Path = epath.Path
+PathLike = str | os.PathLike[str]
+
+# Otherwise epath, and Orbax with it, imports TensorFlow to reach a bucket.
+os.environ.setdefault("EPATH_USE_TF", "0")
+
+
+def is_remote(path: PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def resolve(path: PathLike) -> Path:
+    return Path(path if is_remote(path) else pathlib.Path(path).expanduser().resolve())
+
+
+def cache_folder() -> Path:
+    """Holds token stores and compiled programs. Anything in it can be made again."""
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return resolve(os.environ.get("ENCODER_JAX_CACHE") or f"{base}/encoder_jax")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot create the folder {path}: {error.strerror or error}.") from None
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """What a folder holds, less locks, unfinished writes and other hidden files."""
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return sorted(entry for entry in entries if not entry.name.startswith(".") and entry != folder)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if is_remote(path):
+        path.write_bytes(data)  # An object appears whole or not at all.
+        return
+    draft = pathlib.Path(path.parent, f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} should hold a JSON object.")
+    return value
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Reads one of our own JSON files, refusing a format from a later release."""
+    value = read_json(path)
+    if value.get("format") != kind or not isinstance(value.get("format_version"), int):
+        raise UserError(f"{path} does not describe an {kind}.")
+    if value["format_version"] > version:
+        raise UserError(
+            f"{path} has format version {value['format_version']}, and this release reads up to "
+            f"{version}. Upgrade encoder_jax to open it."
+        )
+    return value
+
+
+def fingerprint(value: Any) -> str:
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def import_user_module(name_or_file: str) -> ModuleType:
+    """Imports a module by name, or runs a `.py` file once per process."""
+    if not name_or_file.endswith(".py"):
+        if "" not in sys.path:
+            sys.path.append("")  # A console script, unlike `python -m`, omits the current folder.
+        try:
+            return importlib.import_module(name_or_file)
+        except ModuleNotFoundError as error:
+            raise UserError(f"Cannot import {name_or_file}: {error}.") from None
+    file = resolve(name_or_file)
+    if not file.is_file():
+        raise UserError(f"There is no file {name_or_file}.")
+    name = f"{file.stem}_{fingerprint([str(file), file.read_bytes().hex()])}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def read_remote(path: Path, start: int | None = None, stop: int | None = None) -> bytes:
+    """An object in a bucket, or part of it, in one request."""
+    return _bucket().cat_file(str(path), start=start, end=stop)
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """The size of each file by name, in one listing."""
+    if not folder.exists():
+        return {}
+    if is_remote(folder):
+        listing = _bucket().ls(str(folder), detail=True, refresh=True)
+        return {item["name"].rpartition("/")[2]: item["size"] for item in listing}
+    return {
+        entry.name: entry.stat().st_size for entry in os.scandir(folder) if entry.name[0] != "."
+    }
+
+
+def _bucket() -> Any:
+    import fsspec
+
+    return fsspec.filesystem("gcs")

@@ -1,0 +1,126 @@
+"""Settings of the whole process: logging, memory, compiled programs, and the other hosts."""
+
+import contextlib
+import ctypes
+import dataclasses
+import logging
+import os
+import platform
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tqdm
+
+from encoder_jax import paths
+
+log = logging.getLogger("encoder_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class Hosts:
+    """This process's place among those that share a job."""
+
+    index: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.index == 0
+
+
+ALONE = Hosts()
+
+
+def current_hosts() -> Hosts:
+    import jax
+
+    return Hosts(jax.process_index(), jax.process_count())
+
+
+def wait_for_file(path: paths.Path) -> None:
+    """Waits for another host's work. Should that host die, JAX's heartbeat ends this one."""
+    pause = 0.05
+    while not path.exists():
+        time.sleep(pause)
+        pause = min(2 * pause, 5)
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def log_to_console() -> None:
+    """Shows our progress on standard error, and silences the libraries' chatter."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    for name in "absl", "jax._src.xla_bridge":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    log.handlers, log.propagate = [_ConsoleHandler()], False
+    log.setLevel(logging.INFO)
+
+
+def progress_bar(description: str, **options: Any) -> tqdm.tqdm:
+    """Redraws often on a terminal, and seldom in a log file."""
+    interval = 0.3 if sys.stderr.isatty() else 30
+    quiet = not log.isEnabledFor(logging.INFO)
+    return tqdm.tqdm(
+        desc=description,
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+        disable=quiet,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def native_stderr_silenced() -> Iterator[None]:
+    """For native libraries that log while loading, before any setting is read."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing XLA's CPU buffers back to the kernel after every step.
+
+    Faulting them in again costs about a quarter of a step. Call this before any thread starts.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in (arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def cache_compilations(folder: paths.Path | None = None) -> None:
+    """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update(
+            "jax_compilation_cache_dir", str((folder or paths.cache_folder()) / "compiled")
+        )
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def fastest_dtype() -> str:
+    """bfloat16, except on a CPU that would have to emulate it."""
+    import jax
+
+    if jax.default_backend() != "cpu":
+        return "bfloat16"
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"

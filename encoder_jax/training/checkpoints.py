@@ -1,0 +1,126 @@
+"""Orbax checkpoints. They hold plain named arrays, and open on any mesh."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+from orbax.checkpoint import checkpoint_managers
+
+from encoder_jax import paths
+from encoder_jax.errors import RunError, UserError
+from encoder_jax.model.network import Params
+from encoder_jax.runtime import log
+from encoder_jax.training.step import State
+
+_COMMIT_MARKER = "commit_success.txt"
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """A tree's leaves under slash-separated names, in the tree's own order."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _nested(tree: Any) -> dict[str, Any]:
+    return traverse_util.unflatten_dict(by_path(tree), sep="/")
+
+
+def complete_steps(folder: paths.Path) -> list[int]:
+    """Reads only. A step that was never finished is reported, and left where it is."""
+    steps = []
+    for entry in paths.visible_entries(folder):
+        if re.fullmatch(r"\d+", entry.name) and (entry / _COMMIT_MARKER).exists():
+            steps.append(int(entry.name))
+        elif re.match(r"\d+", entry.name):
+            log.warning(
+                "Ignoring %s: it has no %s, so its save did not finish.", entry, _COMMIT_MARKER
+            )
+    return sorted(steps)
+
+
+def read_progress(folder: paths.Path, step: int) -> dict[str, Any]:
+    return paths.read_json(folder / str(step) / "progress" / "metadata")
+
+
+def read_params(folder: paths.Path, step: int) -> Params:
+    """The weights as NumPy arrays, without the optimizer's state."""
+    path = folder / str(step) / "params"
+    with _reading(path), ocp.PyTreeCheckpointer() as checkpointer:
+        stored = checkpointer.metadata(path).item_metadata.tree
+        arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+        return traverse_util.flatten_dict(
+            checkpointer.restore(path, restore_args=arguments), sep="/"
+        )
+
+
+@contextlib.contextmanager
+def _reading(path: paths.Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise UserError(
+            f"The checkpoint {path} is damaged or incomplete: {str(error)[:300]}\n"
+            "Copy it again, or move that step's folder away to fall back on the one before."
+        ) from error
+
+
+class Checkpoints:
+    """Saves in the background. Every host must make the same calls."""
+
+    def __init__(self, folder: paths.Path, keep: int):
+        self.folder = folder
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=checkpoint_managers.LatestN(keep or None),
+            cleanup_tmp_directories=True,
+        )
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def save(self, step: int, state: State, progress: dict[str, Any]) -> None:
+        items = ocp.args.Composite(
+            params=ocp.args.StandardSave(_nested(state.params)),
+            optimizer=ocp.args.StandardSave(_nested(state.optimizer)),
+            progress=ocp.args.JsonSave(progress),
+        )
+        with self._writing():
+            self._manager.save(step, args=items, force=True)
+
+    def restore(self, step: int, shapes: State, shardings: State) -> State:
+        target = jax.tree.map(
+            lambda x, s: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), shapes, shardings
+        )
+        items = {
+            name: ocp.args.StandardRestore(_nested(tree)) for name, tree in target._asdict().items()
+        }
+        with _reading(self.folder / str(step)):
+            restored = self._manager.restore(step, args=ocp.args.Composite(**items))
+        leaves = by_path({name: restored[name] for name in items})
+        return jax.tree.unflatten(
+            jax.tree.structure(target), [leaves[name] for name in by_path(target)]
+        )
+
+    def check(self) -> None:
+        """Raises if a save in the background has failed."""
+        with self._writing():
+            self._manager.check_for_errors()
+
+    def close(self) -> None:
+        with self._writing():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = re.search(
+                r"No space left on device|Disk quota exceeded|File too large", repr(error)
+            )
+            raise RunError(
+                f"Could not write a checkpoint in {self.folder}: {cause[0] if cause else str(error)[:300]}. "
+                "The last good one is untouched, and the same command resumes from it."
+            ) from error

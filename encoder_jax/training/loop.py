@@ -1,0 +1,263 @@
+"""The training loop: feed, step, log, evaluate, save, resume."""
+
+import collections
+import concurrent.futures
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from encoder_jax.errors import RunError
+from encoder_jax.model.network import Params
+from encoder_jax.objectives import Term
+from encoder_jax.objectives.rtd import merge_delta
+from encoder_jax.runtime import current_hosts, log, progress_bar
+from encoder_jax.training import checkpoints, hardware
+from encoder_jax.training.checkpoints import Checkpoints, by_path
+from encoder_jax.training.interrupts import Interrupted, Interrupts, Wish
+from encoder_jax.training.mesh import local_rows, put_rows
+from encoder_jax.training.metrics import MetricWriter, Progress, add_terms, means, read_metrics
+from encoder_jax.training.optimizer import learning_rate
+from encoder_jax.training.phases import Phase
+from encoder_jax.training.run_folder import RunFolder
+from encoder_jax.training.step import Report, State, Trainer
+
+_PREFETCH = 4
+_STEPS_BEFORE_PROFILE = 2
+
+
+class Feed(Protocol):
+    """Supplies the given `rows` of each batch, as NumPy arrays."""
+
+    def training(self, phase: Phase, rows: np.ndarray) -> Callable[[int], Any]:
+        """A pure function of the step, counted from the start of the phase."""
+
+    def held_out(self, phase: Phase, rows: np.ndarray) -> Iterable[Any]:
+        """As many batches on every host."""
+
+
+def train(
+    phases: list[Phase], feed: Feed, folder: RunFolder, mesh: Mesh, initial: Callable[[], Params]
+) -> dict[str, Any]:
+    """Trains from the last checkpoint, or else from `initial`. Returns the last line of metrics."""
+    steps, config = phases[-1].stop, phases[0].config
+    saved = max(checkpoints.complete_steps(folder.checkpoints), default=0)
+    if saved == steps:
+        log.info("The run in %s has already finished.", folder.path)
+        return next(reversed(read_metrics(folder.path, steps)), {"step": steps})
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(
+            contextlib.closing(Checkpoints(folder.checkpoints, config.keep_checkpoints))
+        )
+        # A checkpoint has the shape of the phase that made its last step.
+        phase = next(phase for phase in phases if saved <= phase.stop)
+        trainer = phase.trainer(mesh)
+        if saved:
+            log.info("Resuming from step %s.", f"{saved:,}")
+            state = store.restore(saved, trainer.shapes, trainer.shardings)
+            progress = Progress(**checkpoints.read_progress(folder.checkpoints, saved)["progress"])
+        else:
+            state, progress = trainer.initial_state(config.seed, initial()), Progress()
+        writer = None
+        if current_hosts().leads:
+            writer = stack.enter_context(contextlib.closing(MetricWriter(folder.path, saved)))
+        interrupts = stack.enter_context(Interrupts(mesh, config.checkpoint_minutes))
+        bar = stack.enter_context(progress_bar("Training", total=steps, initial=saved, unit="step"))
+        loop = _Loop(feed, folder, store, writer, interrupts, bar, steps, state, progress)
+        del state  # A second reference would keep the weights of a finished phase in memory.
+        for later in phases[phases.index(phase) :]:
+            if later is not phase:
+                trainer = later.trainer(mesh)
+                loop.state = _carry_over(loop.state, trainer, config.seed)
+            with jax.set_mesh(mesh):
+                loop.run(later, trainer)
+        return loop.last_line
+
+
+def _carry_over(state: State, trainer: Trainer, seed: int) -> State:
+    """Keeps each weight and moment that the next phase also has. The others start afresh."""
+    if not any(name.startswith("delta/") for name in trainer.shapes.params):
+        state = state._replace(params=merge_delta(state.params))
+    old, fresh = by_path(state), trainer.initial_state(seed)
+    leaves = [
+        old[name] if name in old and old[name].shape == new.shape else new
+        for name, new in by_path(fresh).items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
+
+
+def _prefetched(make: Callable[[int], Any], steps: range) -> Iterator[Any]:
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        queue: collections.deque[concurrent.futures.Future] = collections.deque()
+        for step in steps:
+            queue.append(pool.submit(make, step))
+            if len(queue) > _PREFETCH:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+
+
+@dataclasses.dataclass
+class _Stopwatch:
+    """Time spent on steps and on waiting for their input: not compiling, evaluating or saving."""
+
+    seconds: float = 0.0
+    waiting: float = 0.0
+    tokens: int = 0
+    flops: int = 0
+
+    def rates(self, mesh: Mesh) -> dict[str, float]:
+        rates = {
+            "tokens_per_second": self.tokens / self.seconds,
+            "input_wait": self.waiting / self.seconds,
+        }
+        peak = hardware.peak_flops(mesh.devices.flat[0].device_kind)
+        return rates | ({"mfu": self.flops / self.seconds / (peak * mesh.size)} if peak else {})
+
+
+@jax.jit
+def _all_finite(params: Params) -> jax.Array:
+    return jnp.stack([jnp.isfinite(weight).all() for weight in params.values()]).all()
+
+
+@dataclasses.dataclass
+class _Loop:
+    feed: Feed
+    folder: RunFolder
+    store: Checkpoints
+    writer: MetricWriter | None
+    interrupts: Interrupts
+    bar: Any
+    steps: int
+    state: State
+    progress: Progress
+    last_line: dict[str, Any] = dataclasses.field(default_factory=dict)
+    watch: _Stopwatch = dataclasses.field(default_factory=_Stopwatch)
+    warned: set[str] = dataclasses.field(default_factory=set)
+
+    def run(self, phase: Phase, trainer: Trainer) -> None:
+        config, first = phase.config, self.progress.step
+        local = self.feed.training(phase, local_rows(trainer.mesh, config.batch_size))
+        batches = _prefetched(
+            lambda step: put_rows(trainer.mesh, local(step - phase.start), config.batch_size),
+            range(first, phase.stop),
+        )
+        pending: collections.deque[Report] = collections.deque()
+        with contextlib.closing(batches), contextlib.ExitStack() as profile:
+            for step in range(first, phase.stop):
+                began = time.perf_counter()
+                batch = next(batches)
+                waited = time.perf_counter() - began
+                rate = learning_rate(config.optimizer, step, self.steps)
+                arguments = (batch, np.uint32(config.seed), np.int32(step), np.float32(rate))
+                if step == first:
+                    program = trainer.train_step.lower(self.state, *arguments).compile()
+                    began, waited = time.perf_counter(), 0.0
+                    self.bar.unpause()
+                if config.profile_steps and step - first == _STEPS_BEFORE_PROFILE:
+                    profile.enter_context(jax.profiler.trace(str(self.folder.path / "tensorboard")))
+                self.state, report = program(self.state, *arguments)
+                pending.append(report)
+
+                done, wish = step + 1, self.interrupts.poll()
+                evaluate = _due(done, config.eval_every) or done == phase.stop
+                write = _due(done, config.log_every) or evaluate
+                save = (
+                    _due(done, config.checkpoint_every) or done == self.steps or wish >= Wish.SAVE
+                )
+                profiled = done - first == _STEPS_BEFORE_PROFILE + config.profile_steps
+                # Staying a step behind keeps the devices busy while the host reads a report.
+                while len(pending) > (0 if write or save or profiled else 1):
+                    self._absorb(jax.device_get(pending.popleft()), phase)
+                self.watch.seconds += time.perf_counter() - began
+                self.watch.waiting += waited
+                if profiled:
+                    profile.close()
+                if write:
+                    self._log(phase, trainer, rate, evaluate)
+                if save:
+                    self._save(phase)
+                if wish > Wish.SAVE and done < self.steps:
+                    raise Interrupted(done, wish)
+
+    def _absorb(self, report: Report, phase: Phase) -> None:
+        progress, weights = self.progress, phase.objective.weights
+        if not all(
+            map(
+                math.isfinite,
+                [report.gradient_norm, *(report.terms[name].total for name in weights)],
+            )
+        ):
+            raise self._diverged("loss or its gradient", progress.step + 1)
+        add_terms(
+            progress.sums,
+            report.terms | {"gradient_norm": Term(report.gradient_norm, np.float32(1))},
+        )
+        progress.step += 1
+        progress.tokens += int(report.tokens)
+        progress.slots += phase.step_tokens
+        progress.targets += int(report.terms[next(iter(weights))].size)
+        progress.flops += phase.step_flops
+        self.watch.tokens += int(report.tokens)
+        self.watch.flops += phase.step_flops
+        self.bar.update()
+
+    def _log(self, phase: Phase, trainer: Trainer, rate: float, evaluate: bool) -> None:
+        counts = dataclasses.asdict(self.progress)
+        metrics = means(counts.pop("sums"), phase.objective)
+        line = counts | metrics | {"learning_rate": rate} | self.watch.rates(trainer.mesh)
+        self.bar.set_postfix_str(
+            f"loss {line['loss']:.3f}, {line['tokens_per_second']:,.0f} tokens/s", refresh=False
+        )
+        if evaluate and (held_out := self._evaluate(phase, trainer)):
+            line |= {f"eval/{name}": value for name, value in held_out.items()}
+            log.info("Step %s: held-out loss %.3f.", f"{line['step']:,}", held_out["loss"])
+        if 2 * self.progress.step > phase.start + phase.stop:
+            for warning in sorted(set(phase.objective.warnings(metrics)) - self.warned):
+                log.warning(warning)
+                self.warned.add(warning)
+        if self.writer:
+            self.writer.write(line)
+        self.store.check()
+        self.last_line, self.progress.sums, self.watch = line, {}, _Stopwatch()
+
+    def _evaluate(self, phase: Phase, trainer: Trainer) -> dict[str, float]:
+        size = phase.config.batch_size
+        sums: dict[str, list[float]] = {}
+        for index, batch in enumerate(self.feed.held_out(phase, local_rows(trainer.mesh, size))):
+            terms = trainer.eval_step(
+                self.state.params, put_rows(trainer.mesh, batch, size), np.int32(index)
+            )
+            add_terms(sums, jax.device_get(terms))
+        metrics = means(sums, phase.objective) if sums else {}
+        if not math.isfinite(metrics.get("loss", 0)):
+            raise self._diverged("held-out loss", self.progress.step)
+        return metrics
+
+    def _save(self, phase: Phase) -> None:
+        if not _all_finite(self.state.params):
+            raise self._diverged("weights' update", self.progress.step)
+        if self.writer:
+            self.writer.flush()
+        notes = {"progress": self.progress, "architecture": phase.objective.architecture}
+        self.store.save(
+            self.progress.step, self.state, {k: dataclasses.asdict(v) for k, v in notes.items()}
+        )
+        self.interrupts.saved()
+
+    def _diverged(self, what: str, step: int) -> RunError:
+        return RunError(
+            f"The {what} is not finite at step {step:,}. Nothing from that step on was saved, and earlier "
+            "checkpoints are untouched. Try a lower optimizer.learning_rate or a longer optimizer.warmup."
+        )
+
+
+def _due(step: int, every: int) -> bool:
+    return every > 0 and step % every == 0

@@ -1,0 +1,50 @@
+"""Optimizers and learning-rate schedules."""
+
+import math
+from typing import Any
+
+import optax
+
+from encoder_jax.config.schema import OptimizerConfig
+from encoder_jax.model.network import Params
+
+
+def create_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+    """At a learning rate of 1. The step scales the update, so one program serves any schedule."""
+
+    def decayed(params: Params) -> dict[str, bool]:
+        return {name: not name.endswith(("/bias", "/scale")) for name in params}
+
+    def in_blocks(params: Params) -> dict[str, Any]:
+        return {
+            name: "muon" if "/blocks/" in name and name.endswith("/kernel") else "adamw"
+            for name in params
+        }
+
+    optimizer = optax.adamw(
+        1.0, config.beta1, config.beta2, config.eps, weight_decay=config.weight_decay, mask=decayed
+    )
+    if config.name == "muon":
+        # Updates as large as AdamW's let the two share a learning rate and a weight decay.
+        muon = optax.contrib.muon(1.0, weight_decay=config.weight_decay, consistent_rms=0.2)
+        optimizer = optax.partition({"muon": muon, "adamw": optimizer}, in_blocks)
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(), optimizer
+    )
+
+
+def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
+    """The rate of update number `step`, from 0. Neither the first nor the last is wasted on 0."""
+    warmup = round(config.warmup * steps)
+    if step < warmup:
+        return config.learning_rate * (step + 1) / warmup
+    start = max(warmup, steps - round(config.decay * steps)) if config.schedule == "wsd" else warmup
+    done = max(0, step - start) / max(1, steps - start)
+    shapes = {
+        "linear": 1 - done,
+        "cosine": (1 + math.cos(math.pi * done)) / 2,
+        "wsd": 1 - math.sqrt(done),
+    }
+    return config.learning_rate * (
+        config.final_share + (1 - config.final_share) * shapes[config.schedule]
+    )

@@ -1,0 +1,105 @@
+"""Divides a run's budget among its phases."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+from jax.sharding import Mesh
+
+from encoder_jax import objectives
+from encoder_jax.batch import Vocabulary
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.data.loader import Loader, RowFormat
+from encoder_jax.data.store import TokenStore
+from encoder_jax.objectives import Objective
+from encoder_jax.settings import require
+from encoder_jax.training.mesh import count_passes
+from encoder_jax.training.optimizer import create_optimizer
+from encoder_jax.training.step import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """Steps `start` to `stop`, with the settings in force during them."""
+
+    start: int
+    stop: int
+    config: RunConfig
+    objective: Objective
+
+    @property
+    def step_tokens(self) -> int:
+        """Padding included."""
+        return self.config.batch_size * self.config.seq_len
+
+    @property
+    def step_flops(self) -> int:
+        """A backward pass costs two forward ones."""
+        return 3 * self.config.batch_size * self.objective.flops(self.config.seq_len)
+
+    @property
+    def row_format(self) -> RowFormat:
+        return RowFormat(
+            self.config.seq_len, self.objective.vocabulary, self.config.objective.pairs
+        )
+
+    def trainer(self, mesh: Mesh) -> Trainer:
+        config = self.config
+        passes = count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
+        return Trainer(self.objective, create_optimizer(config.optimizer), mesh, passes)
+
+
+def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
+    """The phases that get at least one step. The last one's `stop` is the length of the run."""
+    starts, configs = zip(*config.by_phase(), strict=True)
+    # A pooler that any phase needs is kept by all, so that the encoder has one shape.
+    pooler = config.model.pooler or any(c.objective.pairs != "none" for c in configs)
+    model = dataclasses.replace(config.model, pooler=pooler)
+    for own in configs:
+        require(
+            own.seq_len <= model.max_length,
+            "seq_len",
+            own.seq_len,
+            f"at most model.max_length, {model.max_length}",
+        )
+    phases = [Phase(0, 0, c, objectives.create(c.objective, model, vocabulary)) for c in configs]
+    steps = config.steps
+    if config.tokens or config.flops:
+        costs = [float(phase.step_flops if config.flops else phase.step_tokens) for phase in phases]
+        name, budget = ("flops", config.flops) if config.flops else ("tokens", config.tokens)
+        steps = round(budget / np.dot(np.diff([*starts, 1]), costs))
+        require(
+            1 <= steps < 2**31,
+            name,
+            budget,
+            f"enough for 1 to {2**31 - 1:,} steps of {costs[0]:.3g}",
+        )
+    bounds = itertools.pairwise(round(share * steps) for share in [*starts, 1])
+    return [
+        dataclasses.replace(p, start=a, stop=b)
+        for p, (a, b) in zip(phases, bounds, strict=True)
+        if b > a
+    ]
+
+
+def phase_loader(
+    phases: list[Phase], phase: Phase, store: TokenStore, rows: np.ndarray | None = None
+) -> Loader:
+    """Goes on through the shuffled text from where the phases before this one stopped."""
+    first_block = 0
+    for earlier in phases[: phases.index(phase) + 1]:
+        loader = Loader(
+            store,
+            earlier.row_format,
+            earlier.config.batch_size,
+            earlier.config.seed,
+            rows,
+            first_block,
+        )
+        first_block += loader.lanes.blocks_used(earlier.stop - earlier.start)
+    return loader
+
+
+def nominal_vocabulary(size: int) -> Vocabulary:
+    """Stands in for a tokenizer where only shapes and costs matter."""
+    return Vocabulary(size, pad=0, start=2, end=3, mask=4, special=(0, 1, 2, 3, 4))

@@ -1,0 +1,217 @@
+"""From a config and a SOURCE to a trained run folder."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from ml_collections import ConfigDict
+
+from encoder_jax import paths, runtime, settings
+from encoder_jax.batch import Batch
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.data.loader import held_out_batches
+from encoder_jax.data.prepare import is_store, prepare
+from encoder_jax.data.store import TokenStore
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.errors import UserError
+from encoder_jax.model import EncoderConfig, cost
+from encoder_jax.model.attention import choose_kernel
+from encoder_jax.model.network import Blueprint
+from encoder_jax.objectives import CausalLM, MaskedLM
+from encoder_jax.runtime import Hosts, log
+from encoder_jax.training import baseline, continuing, lock, loop
+from encoder_jax.training.mesh import count_passes, create_mesh
+from encoder_jax.training.phases import Phase, nominal_vocabulary, phase_loader, plan_phases
+from encoder_jax.training.run_folder import RunFolder
+from encoder_jax.training.saved import open_model
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining:
+    """A config that has met its data. It feeds the loop."""
+
+    config: RunConfig
+    store: TokenStore
+    tokenizer: Tokenizer
+    phases: list[Phase]
+
+    def training(self, phase: Phase, rows: np.ndarray | None = None) -> Callable[[int], Batch]:
+        return phase_loader(self.phases, phase, self.store, rows)
+
+    def held_out(self, phase: Phase, rows: np.ndarray | None = None) -> Iterable[Batch]:
+        return held_out_batches(
+            self.store, phase.row_format, phase.config.batch_size, self.config.eval_rows, rows
+        )
+
+
+def bind_data(
+    config: RunConfig,
+    data: str,
+    tokenizer: Tokenizer | None,
+    cache: paths.Path | None = None,
+    hosts: Hosts = runtime.ALONE,
+    least_vocabulary: int = 0,
+) -> Pretraining:
+    """Prepares `data` if need be. With no `tokenizer`, a store's own is used, or else the config's."""
+    store = prepare(data, config.data, tokenizer or config.tokenizer, cache=cache, hosts=hosts)
+    if tokenizer and tokenizer.fingerprint != store.tokenizer_fingerprint:
+        raise UserError(
+            f"The token store {data} was made with another tokenizer. Prepare it again with this one."
+        )
+    masks = any(own.objective.name != "causal" for _, own in config.by_phase())
+    tokenizer = (tokenizer or store.tokenizer).completed(mask=masks)
+    model = dataclasses.replace(config.model, vocab_size=max(tokenizer.size, least_vocabulary))
+    config = dataclasses.replace(config, model=model)
+    phases = plan_phases(config, tokenizer.vocabulary)
+    return Pretraining(dataclasses.replace(config, steps=phases[-1].stop), store, tokenizer, phases)
+
+
+def pretrain(
+    config: RunConfig | ConfigDict | Mapping[str, Any] | str,
+    data: paths.PathLike,
+    workdir: paths.PathLike,
+    *,
+    tokenizer: paths.PathLike | None = None,
+    model: paths.PathLike | None = None,
+    cache: paths.PathLike | None = None,
+) -> dict[str, Any]:
+    """Does what `encoder-jax pretrain` does, and returns the last line of metrics."""
+    if tokenizer and model:
+        raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
+    config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
+    # Hosts share their work through the one place that they can all reach.
+    cache = paths.resolve(cache) if cache else folder.shared_cache if hosts.count > 1 else None
+    runtime.cache_compilations(cache)
+    mesh = create_mesh(config.mesh)
+    with lock.exclusive(folder.path) if hosts.leads else contextlib.nullcontext():
+        record = _open_folder(folder, hosts)
+        origin = continuing.origin_name(model)
+        if record and record["run"]["origin"] != origin:
+            folder.refuse_if([f"--model was {record['run']['origin']} and is now {origin}"])
+        base = functools.cache(lambda: open_model(model or ""))
+        shape = None
+        if model:
+            shape = (
+                settings.build(EncoderConfig, record["model"])
+                if record
+                else base().architecture.encoder
+            )
+            config = continuing.with_shape(config, shape)
+        config = _with_dtype(config, record)
+        _check_before_preparing(config, mesh)
+        if record:
+            folder.require_same_settings(record, config)
+
+        chosen = _choose_tokenizer(config, str(data), tokenizer, folder, record)
+        chosen = chosen or (base().tokenizer if model else None)
+        job = bind_data(config, str(data), chosen, cache, hosts, shape.vocab_size if shape else 0)
+        facts = {
+            "origin": origin,
+            "source": str(data),
+            "data": job.store.summary(),
+            "tokenizer": job.tokenizer.fingerprint,
+        }
+        if record:
+            folder.refuse_if(_changed_inputs(record["run"], facts))
+        if hosts.leads:
+            folder.write(job.config, facts, job.tokenizer)
+        _describe(job, mesh)
+
+        def initial() -> dict[str, Any]:
+            params = continuing.inherited_weights(base(), job.phases[0].objective) if model else {}
+            base.cache_clear()
+            return params
+
+        line = loop.train(job.phases, job, folder, mesh, initial)
+    last = job.phases[-1]
+    if hosts.leads and "eval/loss" in line and type(last.objective) in (MaskedLM, CausalLM):
+        line = line | {
+            "eval/unigram_loss": baseline.unigram_loss(
+                job.store, last.objective, job.held_out(last)
+            )
+        }
+    return line
+
+
+def _open_folder(folder: RunFolder, hosts: Hosts) -> dict[str, Any] | None:
+    if hosts.count > 1:
+        multihost_utils.sync_global_devices("locked")
+        if not (folder.path / ".lock").exists():
+            raise UserError(
+                f"The hosts do not share {folder.path}. Use a gs:// --workdir, or a shared disk."
+            )
+    record = folder.record()
+    if record is None:
+        folder.require_empty()
+    if hosts.count > 1:
+        multihost_utils.sync_global_devices("read")
+    return record
+
+
+def _with_dtype(config: RunConfig, record: dict[str, Any] | None) -> RunConfig:
+    if config.model.dtype != "auto":
+        return config
+    dtype: Any = record["model"]["dtype"] if record else runtime.fastest_dtype()
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, dtype=dtype))
+
+
+def _check_before_preparing(config: RunConfig, mesh: jax.sharding.Mesh) -> None:
+    """Preparation can take hours, so whatever can be refused without it is refused first."""
+    for phase in plan_phases(config, nominal_vocabulary(config.model.vocab_size)):
+        count_passes(mesh, phase.config.batch_size, phase.config.seq_len, config.microbatch_tokens)
+        choose_kernel(phase.objective.model, phase.config.seq_len)
+
+
+def _choose_tokenizer(
+    config: RunConfig,
+    data: str,
+    given: paths.PathLike | None,
+    folder: RunFolder,
+    record: dict[str, Any] | None,
+) -> Tokenizer | None:
+    """A resumed run uses its own copy, unless a file is named that might differ from it."""
+    name = config.tokenizer.name
+    if given or (
+        record
+        and name
+        and not is_store(data)
+        and (name != record["tokenizer"]["name"] or paths.resolve(name).exists())
+    ):
+        return load_tokenizer(given or name)
+    return (
+        load_tokenizer(folder.path)
+        if record and (folder.path / "tokenizer.json").exists()
+        else None
+    )
+
+
+def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    if before["tokenizer"] != now["tokenizer"]:
+        return ["the tokenizer is not the one it was trained with"]
+    if before["data"]["fingerprint"] != now["data"]["fingerprint"]:
+        return [
+            f"the data in {now['source']} is not the text that it was trained on, from {before['source']}"
+        ]
+    return []
+
+
+def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
+    data, architecture = job.store.summary(), job.phases[-1].objective.architecture
+    parameters = cost.parameter_count(Blueprint(architecture.build), architecture.encoder)
+    tokens = sum((phase.stop - phase.start) * phase.step_tokens for phase in job.phases)
+    flops = sum((phase.stop - phase.start) * phase.step_flops for phase in job.phases)
+    log.info(
+        f"Data: {data['train_tokens']:,} tokens in {data['train_documents']:,} documents; "
+        f"{data['validation_tokens']:,} more in {data['validation_documents']:,} are held out.\n"
+        f"Model: {parameters:,} parameters, vocabulary {job.tokenizer.size:,}, {job.config.model.dtype}, "
+        f"on {mesh.size} × {mesh.devices.flat[0].device_kind}.\n"
+        f"Budget: {job.config.steps:,} steps, {tokens:,} tokens ({tokens / data['train_tokens']:.2f} epochs), {flops:.3g} FLOPs."
+    )
+    if not data["validation_tokens"] and job.config.data.holdout:
+        log.warning("There is only one document, so nothing is held out or evaluated.")

@@ -1,0 +1,77 @@
+"""A run's folder: what it records, and whether a command may resume it."""
+
+import dataclasses
+import json
+from typing import Any
+
+import encoder_jax
+from encoder_jax import paths, settings
+from encoder_jax.config import presets
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.errors import UserError
+
+FORMAT, FORMAT_VERSION = "encoder_jax run", 1
+
+# These change the speed or the reports, not what is learned. Data and tokenizer are compared by
+# content, not by name.
+_MAY_CHANGE = (
+    *("mesh.", "microbatch_tokens", "tpu", "model.remat", "model.attention", "tokenizer.name"),
+    *("checkpoint_", "keep_checkpoints", "log_every", "eval_", "profile_steps"),
+)
+_DERIVED = ("model.vocab_size", "model.causal")
+
+
+class RunFolder:
+    def __init__(self, path: paths.PathLike):
+        self.path = paths.resolve(path)
+        self.checkpoints = self.path / "checkpoints"
+        self.shared_cache = self.path / "cache"
+        self._config = self.path / "config.json"
+
+    def record(self) -> dict[str, Any] | None:
+        """`config.json`: the resolved settings, and under "run" the facts about the run."""
+        return (
+            paths.read_versioned(self._config, FORMAT, FORMAT_VERSION)
+            if self._config.exists()
+            else None
+        )
+
+    def require_empty(self) -> None:
+        others = [
+            entry.name for entry in paths.visible_entries(self.path) if entry != self.shared_cache
+        ]
+        if others:
+            raise UserError(
+                f"{self.path} holds {others[0]} but no run. Choose a new or empty --workdir."
+            )
+
+    def write(self, config: RunConfig, facts: dict[str, Any], tokenizer: Tokenizer) -> None:
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        run = {"version": encoder_jax.__version__, **facts}
+        paths.write_json(self._config, header | dataclasses.asdict(config) | {"run": run})
+        if not (self.path / "tokenizer.json").exists():
+            tokenizer.save(self.path)
+
+    def require_same_settings(self, record: dict[str, Any], config: RunConfig) -> None:
+        now = settings.flatten(json.loads(json.dumps(dataclasses.asdict(config))))
+        # A setting newer than the run was, for that run, at its default.
+        defaults = json.loads(json.dumps(presets.with_defaults({})))
+        before = settings.flatten(defaults | {k: v for k, v in record.items() if k in defaults})
+        before = settings.flatten(defaults) | before
+        ignored = _MAY_CHANGE + _DERIVED + (("steps",) if config.tokens or config.flops else ())
+        self.refuse_if(
+            [
+                f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+                for key in sorted(before.keys() | now.keys())
+                if before.get(key) != now.get(key) and not key.startswith(ignored)
+            ]
+        )
+
+    def refuse_if(self, differences: list[str]) -> None:
+        if differences:
+            raise UserError(
+                f"{self.path} holds a different run:\n  " + "\n  ".join(differences[:8]) + "\n"
+                "Repeat the first command to resume it, or choose a new --workdir. To train on from "
+                f"its weights, also add --model {self.path}."
+            )

@@ -1,0 +1,48 @@
+"""Opens what `--model` names: a run folder, a Hugging Face folder or a hub name."""
+
+from encoder_jax import downloads, paths, settings
+from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.errors import UserError
+from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.model.network import Architecture, Blueprint
+from encoder_jax.runtime import log
+
+
+def open_model(name: paths.PathLike) -> Pretrained:
+    folder = downloads.locate(name, weights=True)
+    if not (folder / "config.json").exists():
+        raise UserError(
+            f"{name} is not a run folder or a Hugging Face folder: it has no config.json."
+        )
+    if "format_version" in paths.read_json(folder / "config.json"):
+        return _open_run(folder)
+    from encoder_jax.hub.importing import import_model
+
+    return import_model(folder, str(name))
+
+
+def _open_run(path: paths.Path) -> Pretrained:
+    # Orbax and optax are slow to import, and a Hugging Face folder needs neither.
+    from encoder_jax.objectives.rtd import merge_delta
+    from encoder_jax.training import checkpoints
+    from encoder_jax.training.metrics import read_metrics
+    from encoder_jax.training.run_folder import RunFolder
+
+    folder = RunFolder(path)
+    record, steps = folder.record(), checkpoints.complete_steps(folder.checkpoints)
+    if not record or not steps:
+        raise UserError(f"The run in {path} has no checkpoint yet.")
+    if steps[-1] < record["steps"]:
+        log.warning(
+            "The run in %s is unfinished: using step %d of %d.", path, steps[-1], record["steps"]
+        )
+    notes = checkpoints.read_progress(folder.checkpoints, steps[-1])
+    architecture = settings.build(Architecture, notes["architecture"])
+    params = merge_delta(checkpoints.read_params(folder.checkpoints, steps[-1]))
+    evaluated = [line for line in read_metrics(path, steps[-1]) if "eval/loss" in line]
+    facts = record | {
+        "progress": notes["progress"],
+        "evaluation": evaluated[-1] if evaluated else {},
+    }
+    kept = {name: params[name] for name in Blueprint(architecture.build).shapes}
+    return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts)

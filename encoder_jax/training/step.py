@@ -1,0 +1,150 @@
+"""The train step: a pure function, compiled once for a mesh, the same on a CPU and on a pod."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from encoder_jax.batch import Batch
+from encoder_jax.model.layers import fold
+from encoder_jax.model.network import Blueprint, Params
+from encoder_jax.model.partition import parameter_spec, shard_rows
+from encoder_jax.objectives import Objective, Term
+from encoder_jax.training.mesh import put_whole, row_sharding
+
+Terms = dict[str, Term]
+_CORRUPTION, _SAMPLING, _DROPOUT = range(3)
+
+
+class State(NamedTuple):
+    """With the step number, all that a run needs to go on. Randomness has no state."""
+
+    params: Params
+    optimizer: optax.OptState
+
+
+class Report(NamedTuple):
+    terms: Terms
+    tokens: jax.Array
+    gradient_norm: jax.Array
+
+
+def row_keys(seed: Any, step: Any, rows: int) -> jax.Array:
+    """A key for each global row, whichever device or microbatch it falls to."""
+    key = jax.random.fold_in(jax.random.key(seed), step)
+    return shard_rows(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(rows)))
+
+
+def corrupt(objective: Objective, batch: Batch, keys: jax.Array) -> Any:
+    return objective.prepare(batch, fold(keys, _CORRUPTION))
+
+
+class Trainer:
+    """An objective and an optimizer on a mesh. Call its programs under `jax.set_mesh(mesh)`."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: optax.GradientTransformation,
+        mesh: Mesh,
+        passes: int = 1,
+    ):
+        self.objective, self.optimizer, self.mesh, self.passes = objective, optimizer, mesh, passes
+        self.blueprint = Blueprint(objective.build)
+        shapes = self.blueprint.shapes
+        whole, rows = NamedSharding(mesh, PartitionSpec()), row_sharding(mesh)
+        layout = {
+            name: NamedSharding(mesh, parameter_spec(axes, shapes[name].shape, mesh))
+            for name, axes in self.blueprint.axes.items()
+        }
+        self.shapes = State(shapes, jax.eval_shape(optimizer.init, shapes))
+        # A moment lies where its weight does. Both are found under the weight's name.
+        self.shardings = jax.tree.map_with_path(
+            lambda path, _: layout.get(getattr(path[-1], "key", ""), whole), self.shapes
+        )
+        self.train_step = jax.jit(
+            self._train_step,
+            in_shardings=(self.shardings, rows, whole, whole, whole),
+            out_shardings=(self.shardings, whole),
+            donate_argnums=0,
+        )
+        self.eval_step = jax.jit(
+            self._eval_step, in_shardings=(layout, rows, whole), out_shardings=whole
+        )
+
+    def initial_state(self, seed: int, given: Params | None = None) -> State:
+        """Random weights, except for those in `given`."""
+        params = self.blueprint.initialize(jax.random.key(seed)) | (given or {})
+        params = {
+            name: put_whole(params[name], sharding)
+            for name, sharding in self.shardings.params.items()
+        }
+        return State(
+            params, jax.jit(self.optimizer.init, out_shardings=self.shardings.optimizer)(params)
+        )
+
+    def gradients(self, params: Params, batch: Batch, keys: jax.Array) -> tuple[Params, Terms]:
+        """Of the loss over the whole batch, however many passes that takes."""
+        example = corrupt(self.objective, batch, keys)
+
+        def loss(
+            params: Params, example: Any, keys: jax.Array, whole: Terms | None = None
+        ) -> tuple[jax.Array, Terms]:
+            terms = self._terms(params, example, keys, training=True)
+            sizes = {name: jnp.maximum(term.size, 1) for name, term in (whole or terms).items()}
+            weights = self.objective.weights.items()
+            return jnp.asarray(
+                sum(w * terms[name].total / sizes[name] for name, w in weights)
+            ), terms
+
+        if self.passes == 1:
+            return jax.grad(loss, has_aux=True)(params, example, keys)
+        # Each pass divides by the whole batch's counts. Only the counts of this call are used,
+        # so the compiler drops its forward pass.
+        whole = self._terms(params, example, keys, training=True)
+        return self._sum_over_passes(
+            functools.partial(jax.grad(loss, has_aux=True), params, whole=whole), example, keys
+        )
+
+    def _train_step(
+        self, state: State, batch: Batch, seed: jax.Array, step: jax.Array, learning_rate: jax.Array
+    ) -> tuple[State, Report]:
+        real = batch.inputs.segments > 0
+        gradients, terms = self.gradients(state.params, batch, row_keys(seed, step, len(real)))
+        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer, state.params)
+        params = jax.tree.map(
+            lambda weight, update: weight + learning_rate * update, state.params, updates
+        )
+        return State(params, optimizer_state), Report(terms, real.sum(), optax.tree.norm(gradients))
+
+    def _eval_step(self, params: Params, batch: Batch, index: jax.Array) -> Terms:
+        """The same masks every time, whatever the run's seed."""
+        keys = row_keys(0, index, len(batch.inputs.tokens))
+        terms = functools.partial(self._terms, params, training=False)
+        return self._sum_over_passes(terms, corrupt(self.objective, batch, keys), keys)
+
+    def _terms(self, params: Params, example: Any, keys: jax.Array, *, training: bool) -> Terms:
+        network, dropout = (
+            self.blueprint.assemble(params),
+            fold(keys, _DROPOUT) if training else None,
+        )
+        return self.objective.terms(network, example, fold(keys, _SAMPLING), dropout)
+
+    def _sum_over_passes(self, function: Any, *arguments: Any) -> Any:
+        if self.passes == 1:
+            return function(*arguments)
+        # Taking every nth row leaves each row on the device that holds it.
+        stacked = jax.tree.map(
+            lambda x: x.reshape(-1, self.passes, *x.shape[1:]).swapaxes(0, 1), arguments
+        )
+        zeros = optax.tree.zeros_like(
+            jax.eval_shape(function, *jax.tree.map(lambda x: x[0], stacked))
+        )
+
+        def add(total: Any, part: Any) -> tuple[Any, None]:
+            return optax.tree.add(total, function(*jax.tree.map(shard_rows, part))), None
+
+        return jax.lax.scan(add, zeros, stacked)[0]
