@@ -1,0 +1,70 @@
+"""The names of Cloud TPU slices, and the chips that each stands for."""
+
+import dataclasses
+import math
+import re
+
+from encoder_jax.errors import UserError
+from encoder_jax.training.hardware import CHIPS, Chip
+
+_FLAT = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
+_CUBES = (
+    *((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4), (4, 4, 4), (4, 4, 8), (4, 8, 8), (8, 8, 8)),
+    *((8, 8, 16), (8, 16, 16), (16, 16, 16)),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Slice:
+    name: str  # v5e-16
+    chip: Chip
+    chips: int
+    topology: tuple[int, ...]
+    accelerator_type: str  # Google's spelling: v5litepod-16
+    runtime_version: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Generation:
+    prefix: str
+    count_per_chip: int  # The number in a name counts cores on v4 and v5p, and chips on the rest.
+    topologies: tuple[tuple[int, ...], ...]
+    runtime_version: str
+
+
+_GENERATIONS = {
+    "v4": _Generation("v4", 2, _CUBES[:-1], "tpu-ubuntu2204-base"),
+    "v5e": _Generation("v5litepod", 1, _FLAT, "v2-alpha-tpuv5-lite"),
+    "v5p": _Generation("v5p", 2, _CUBES, "v2-alpha-tpuv5"),
+    "v6e": _Generation("v6e", 1, _FLAT, "v2-alpha-tpuv6e"),
+}
+
+
+def parse_slice(name: str) -> Slice:
+    match = re.fullmatch(r"(\w+)-([0-9]{1,6})", name.lower().replace("v5litepod-", "v5e-"))
+    if not match or match[1] not in _GENERATIONS:
+        raise UserError(
+            f"{name!r} is not a TPU slice. Give a generation and a size, such as v5e-16:\n  "
+            + "\n  ".join(_choices(kind) for kind in _GENERATIONS)
+        )
+    kind, size = match[1], int(match[2])
+    generation, topology = _GENERATIONS[kind], _sizes(kind).get(size)
+    if topology is None:
+        raise UserError(f"{name} is not a known slice. Choose from {_choices(kind)}.")
+    return Slice(
+        name=f"{kind}-{size}",
+        chip=CHIPS[kind],
+        chips=math.prod(topology),
+        topology=topology,
+        accelerator_type=f"{generation.prefix}-{size}",
+        runtime_version=generation.runtime_version,
+    )
+
+
+def _sizes(kind: str) -> dict[int, tuple[int, ...]]:
+    generation = _GENERATIONS[kind]
+    return {generation.count_per_chip * math.prod(t): t for t in generation.topologies}
+
+
+def _choices(kind: str) -> str:
+    return f"{kind}-N with N in {', '.join(map(str, _sizes(kind)))}"
