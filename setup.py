@@ -12,7 +12,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["encoder_jax*"]), "encoder_jax.configs"],
     package_dir={"encoder_jax.configs": "configs"},
-    package_data={"encoder_jax": ["py.typed"]},
+    package_data={"encoder_jax": ["py.typed"], "encoder_jax.tpu": ["*.txt", "*.sh"]},
     entry_points={"console_scripts": ["encoder-jax = encoder_jax.cli.main:main"]},
     install_requires=[
         "etils[epath]>=1.15",
@@ -24,6 +24,7 @@ setup(
         "importlib-resources",  # TFDS needs it without declaring it.
         "jax>=0.10.2",
         "ml-collections>=1.1",
+        "ml-dtypes>=0.5",
         "numpy>=2",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.

@@ -1,12 +1,23 @@
 """Finds a model's or tokenizer's files in a folder or on the Hugging Face Hub."""
 
 import re
+from typing import Any
+
+import tqdm
 
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 
 SETTINGS = ("*.json", "vocab.txt", "merges.txt", "*.model")
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+
+
+class _PatientBar(tqdm.tqdm):
+    """Stays hidden when the files are in the cache already."""
+
+    def __init__(self, *arguments: Any, **options: Any):
+        options.pop("name", None)
+        super().__init__(*arguments, **options | {"delay": 2})
 
 
 def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
@@ -24,7 +35,9 @@ def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
     patterns = [*SETTINGS, *WEIGHTS] if weights else list(SETTINGS)
     try:
         return paths.Path(
-            huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*")
+            huggingface_hub.snapshot_download(
+                name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_PatientBar
+            )
         )
     except (OSError, errors.HFValidationError, errors.HfHubHTTPError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
@@ -35,5 +48,6 @@ def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
             ) from None
         raise UserError(
             f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub "
-            f"({type(error.__cause__ or error).__name__}). Check the network, or give a local folder."
+            f"({type(error.__cause__ or error).__name__}). Check the network, or give a local "
+            "folder."
         ) from None

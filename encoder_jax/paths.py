@@ -9,13 +9,16 @@ import pathlib
 import sys
 import uuid
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
 from encoder_jax.errors import UserError
 
-Path = epath.Path
+if TYPE_CHECKING:
+    from etils.epath.abstract_path import Path as Path
+else:
+    Path = epath.Path
 PathLike = str | os.PathLike[str]
 
 # Otherwise epath, and Orbax with it, imports TensorFlow to reach a bucket.

@@ -96,19 +96,23 @@ def native_stderr_silenced() -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Stops glibc from handing XLA's CPU buffers back to the kernel after every step.
 
-    Faulting them in again costs about a quarter of a step. Call this before any thread starts.
+    Faulting them in again can cost more than the step. Call this before JAX opens a device.
     """
+    import jax
+
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in (arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1):
+        trim_threshold, mmap_max = -1, -4
+        for option, value in (mmap_max, 0), (trim_threshold, -1):
             ctypes.CDLL(None).mallopt(option, value)
+        # Only the main thread's heap can hold blocks this large, so programs must start from it.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def cache_compilations(folder: paths.Path | None = None) -> None:
     """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update(
             "jax_compilation_cache_dir", str((folder or paths.cache_folder()) / "compiled")
         )

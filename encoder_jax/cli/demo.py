@@ -34,7 +34,9 @@ def run(flags: argparse.Namespace) -> None:
     runtime.keep_freed_memory()
     flags.overrides = _SETTINGS | flags.overrides
     line = encoder_jax.pretrain(shared.read_config(flags), _corpus(), flags.workdir)
-    results = predict.predictions(encoder_jax.load(flags.workdir), _PROMPTS, top_k=5)
+    results = predict.predictions(
+        encoder_jax.load(flags.workdir), [{"text": text} for text in _PROMPTS]
+    )
     if flags.json:
         print(json.dumps({"metrics": line, "predictions": results}))
     else:

@@ -16,7 +16,8 @@ def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> N
         required=default is None,
         default=default,
         metavar="C",
-        help="a preset, such as tiny_mlm, or a Python file; change a setting with --config.steps=100",
+        help="a preset, such as tiny_mlm, or a Python file; change a setting with "
+        "--config.steps=100",
     )
 
 
@@ -25,7 +26,8 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         "--data",
         required=True,
         metavar="SOURCE",
-        help="a file, folder or glob (text, JSON Lines, Parquet), tfds:NAME, seqio:[MODULE:]NAME, or a token store",
+        help="a file, folder or glob (text, JSON Lines, Parquet), tfds:NAME, "
+        "seqio:[MODULE:]NAME, or a token store",
     )
     parser.add_argument(
         "--tokenizer",
@@ -38,7 +40,8 @@ def add_cache(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cache",
         metavar="DIR",
-        help="for token stores and compiled programs (default: ~/.cache/encoder_jax, or the run's cache/ on a pod)",
+        help="for token stores and compiled programs (default: ~/.cache/encoder_jax, or the "
+        "run's cache/ on a pod)",
     )
 
 
@@ -90,14 +93,16 @@ def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> N
             raise UserError(f"{key} has no effect, because it comes from --model {model}.")
         if stored and section in ("tokenizer", "data"):
             raise UserError(
-                f"{key} has no effect, because {flags.data} is already tokenized. Pass it to `prepare`."
+                f"{key} has no effect, because {flags.data} is already tokenized. Pass it to "
+                "`prepare`."
             )
         if section == "tokenizer" and (
             flags.tokenizer or (config.tokenizer.name and name != "name")
         ):
             raise UserError(
-                f"{key} has no effect, because the tokenizer is {flags.tokenizer or config.tokenizer.name}. "
-                "To learn a new one, give --config.tokenizer.name='' and no --tokenizer."
+                f"{key} has no effect, because the tokenizer is "
+                f"{flags.tokenizer or config.tokenizer.name}. To learn a new one, give "
+                "--config.tokenizer.name='' and no --tokenizer."
             )
 
 

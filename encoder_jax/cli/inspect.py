@@ -65,8 +65,8 @@ def run(flags: argparse.Namespace) -> None:
         print(json.dumps(counts | {"rows": rows}, ensure_ascii=False))
         return
     print(
-        f"Batch {flags.step}: {size} rows of {phase.config.seq_len}, with {counts['tokens']:,} tokens "
-        f"and {counts['targets']:,} targets. The first {shown}:"
+        f"Batch {flags.step}: {size} rows of {phase.config.seq_len}, with {counts['tokens']:,} "
+        f"tokens and {counts['targets']:,} targets. The first {shown}:"
     )
     for i, row in enumerate(rows):
         label = ("follows", "does not follow")[row["pair_label"]]

@@ -45,5 +45,6 @@ def run(flags: argparse.Namespace) -> None:
         print(f"{flags.out} holds, with a vocabulary of {summary['vocabulary']:,}:")
         for split in "train", "validation":
             print(
-                f"  {split}: {summary[f'{split}_tokens']:,} tokens in {summary[f'{split}_documents']:,} documents"
+                f"  {split}: {summary[f'{split}_tokens']:,} tokens in "
+                f"{summary[f'{split}_documents']:,} documents"
             )

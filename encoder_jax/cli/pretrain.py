@@ -52,7 +52,8 @@ def describe(line: dict[str, Any], workdir: str) -> str:
     elif line.get("eval/unigram_loss"):
         where, key = (" at [MASK]", "mask_loss") if "eval/mask_loss" in line else ("", "token_loss")
         lines.append(
-            f"Held-out loss{where}: {line[f'eval/{key}']:.3f} nats (a unigram model: {line['eval/unigram_loss']:.3f})"
+            f"Held-out loss{where}: {line[f'eval/{key}']:.3f} nats (a unigram model: "
+            f"{line['eval/unigram_loss']:.3f})"
         )
     elif "eval/loss" in line:
         lines.append(f"Held-out loss: {line['eval/loss']:.3f}")

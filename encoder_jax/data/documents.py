@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from encoder_jax import paths
 from encoder_jax.data import text
@@ -69,8 +69,9 @@ def find_field(names: Iterable[str], wanted: str, where: str) -> str:
     )
     if len(matches) != 1:
         raise UserError(
-            f"{where} has no field {wanted!r}; it has {', '.join(map(repr, names[:20])) or 'none'}. "
-            "Name the right one with --config.data.text_field=NAME."
+            f"{where} has no field {wanted!r}; it has "
+            f"{', '.join(map(repr, names[:20])) or 'none'}. Name the right one with "
+            "--config.data.text_field=NAME."
         )
     return matches[0]
 
@@ -100,7 +101,8 @@ def _plain_text(lines: Lines, path: paths.Path, unit: str) -> Iterator[str]:
         if size > text.MAX_CHARACTERS:
             raise UserError(
                 f"{path}, line {number}: the document is over the limit of {text.MAX_CHARACTERS:,} "
-                "characters. Separate documents with blank lines, or use --config.data.documents=line."
+                "characters. Separate documents with blank lines, or use "
+                "--config.data.documents=line."
             )
     if held:
         yield "\n".join(held)
@@ -116,29 +118,27 @@ def _first_lines(lines: Lines) -> list[tuple[int, str]]:
     return head
 
 
-def _json_lines(lines: Lines, path: paths.Path, field: str) -> Iterator[str]:
+def json_records(lines: Lines, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each line's object, after words that say where it stands."""
     for number, line in lines:
         if not line.strip():
             continue
-        where = f"{path}, line {number}"
+        where, rule = f"{name}, line {number}", "Each line must hold one whole JSON object."
         try:
             record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = (
-                f"{error.msg.removesuffix(' at')} at column {error.colno}"
-                if isinstance(error, json.JSONDecodeError)
-                else "too deep or too long"
-            )
-            raise UserError(
-                f"{where} is not valid JSON ({cause}). Each line must hold one whole object."
-            ) from None
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            raise UserError(f"{where} is not valid JSON ({cause}). {rule}") from None
+        except (ValueError, RecursionError):
+            raise UserError(f"{where} is nested too deeply, or has an endless number.") from None
         if not isinstance(record, dict):
-            raise UserError(
-                f'{where} is not a JSON object. Each line must look like {{"{field}": "..."}}.'
-            )
-        yield _checked(
-            record[field if field in record else find_field(record, field, where)], field, where
-        )
+            raise UserError(f"{where} is not a JSON object. {rule}")
+        yield where, record
+
+
+def _json_lines(lines: Lines, path: paths.Path, field: str) -> Iterator[str]:
+    for where, record in json_records(lines, str(path)):
+        yield checked_text(record[find_field(record, field, where)], field, where)
 
 
 def _parquet(file: IO[bytes], path: paths.Path, field: str) -> Iterator[str]:
@@ -151,12 +151,12 @@ def _parquet(file: IO[bytes], path: paths.Path, field: str) -> Iterator[str]:
         batches = table.iter_batches(batch_size=64, columns=[column], use_threads=False)
         values = itertools.chain.from_iterable(batch.column(0).to_pylist() for batch in batches)
         for number, value in enumerate(values, 1):
-            yield _checked(value, field, f"{path}, row {number}")
+            yield checked_text(value, field, f"{path}, row {number}")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is truncated or is not a Parquet file: {error}") from None
 
 
-def _checked(value: object, field: str, where: str) -> str:
+def checked_text(value: object, field: str, where: str) -> str:
     if not isinstance(value, str):
         raise UserError(
             f"{where}: {field!r} is {'null' if value is None else repr(value)[:40]}, not text."

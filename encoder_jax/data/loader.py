@@ -146,7 +146,7 @@ def held_out_batches(
     most_rows: int,
     rows: np.ndarray | None = None,
 ) -> Iterator[Batch]:
-    """Up to `most_rows` rows, spread evenly over the held-out text. Empty rows fill the last batch."""
+    """Up to `most_rows` rows, spread over the held-out text. Empty rows fill the last batch."""
     rows = np.arange(batch_size) if rows is None else rows
     chosen: list[tuple[Stream, int]] = []
     for stream, rate in zip(store.validation, store.rates, strict=True):

@@ -7,7 +7,7 @@ from encoder_jax.data.store import END, FIRST_TOKEN, NOTHING, START, token_ids
 
 
 def pack(windows: np.ndarray, vocabulary: Vocabulary) -> Batch:
-    """[B, T - 2] entries become [B, T] rows: a document that is cut gets its own class token and separator."""
+    """[B, T - 2] entries become [B, T] rows. A cut document gets a class token and separator."""
     count, width = windows.shape
     rows = np.zeros((count, width + 2), windows.dtype)
     rows[:, 0], rows[:, 1:-1] = START, windows

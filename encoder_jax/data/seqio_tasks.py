@@ -149,8 +149,8 @@ def _task_for_dataset(name: str, config: DataConfig) -> seqio.Task:
 
 def _not_built(name: str) -> UserError:
     return UserError(
-        f"The TFDS dataset {name} is not in {tfds.core.file_utils.get_default_data_dir()}. Build it "
-        f"with `tfds build {name}`, or set TFDS_DATA_DIR to the folder or bucket that holds it."
+        f"The TFDS dataset {name} is not in {tfds.core.file_utils.get_default_data_dir()}. Build "
+        f"it with `tfds build {name}`, or set TFDS_DATA_DIR to the folder or bucket that holds it."
     )
 
 

@@ -136,6 +136,6 @@ class TokenStore:
                 needed = (piece.offset + piece.entries) * stream.dtype.itemsize
                 if sizes.get(piece.file.removeprefix("parts/"), 0) < needed:
                     raise UserError(
-                        f"{self.folder / piece.file} is missing or truncated. Copy the store again, "
-                        f"or delete {self.folder} and prepare it again."
+                        f"{self.folder / piece.file} is missing or truncated. Copy the store "
+                        f"again, or delete {self.folder} and prepare it again."
                     )

@@ -123,7 +123,9 @@ def _word_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
 
 def _byte_pairs(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
     lines = (line for _, line in text.read_lines(path.parent / "merges.txt"))
-    merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+    merges = [
+        line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")
+    ]
     try:
         model = models.BPE(paths.read_json(path), merges)
     except Exception as error:
@@ -146,7 +148,7 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
     from google.protobuf.message import DecodeError
     from sentencepiece import sentencepiece_model_pb2
 
-    proto = sentencepiece_model_pb2.ModelProto()
+    proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     with contextlib.suppress(DecodeError):
         proto.ParseFromString(path.read_bytes())
     if not proto.pieces or not proto.HasField("trainer_spec"):

@@ -9,6 +9,7 @@ from encoder_jax.model import splash
 from encoder_jax.model.config import EncoderConfig
 from encoder_jax.model.kernels import Kernel, Reach, xla_attention
 from encoder_jax.model.layers import Linear
+from encoder_jax.model.partition import target
 from encoder_jax.model.positions import relative_bias, rotate
 
 
@@ -20,7 +21,7 @@ def choose_kernel(config: EncoderConfig, length: int) -> Kernel:
             f"is {length}) and positions other than relative. Use model.attention=auto."
         )
     # The kernel multiplies at the matrix unit's native precision, which would spoil float32.
-    suits = possible and config.dtype == "bfloat16" and splash.targets_tpu()
+    suits = possible and config.dtype == "bfloat16" and target() == "tpu"
     if config.attention == "splash" or (config.attention == "auto" and suits):
         return splash.splash_attention
     return xla_attention

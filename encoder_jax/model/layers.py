@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -77,7 +78,7 @@ class LayerNorm(nnx.Module):
         return (y if self.bias is None else y + self.bias[...]).astype(self.dtype)
 
 
-def fold(keys: Keys, tag: int) -> Keys:
+def fold(keys: Keys, tag: int) -> Any:
     """Derives an independent key for each row."""
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, tag)
 

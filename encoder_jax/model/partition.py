@@ -34,3 +34,9 @@ def shard_rows(x: jax.Array, last: str | None = None) -> jax.Array:
     if last and x.shape[-1] % mesh.shape[last] == 0:
         spec[-1] = last
     return jax.lax.with_sharding_constraint(x, PartitionSpec(*spec))
+
+
+def target() -> str:
+    """The platform being compiled for. For an absent TPU that is not the default backend."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return "tpu" if device and device.device_kind.startswith("TPU") else jax.default_backend()

@@ -4,16 +4,10 @@ import jax
 from jax.sharding import PartitionSpec
 
 from encoder_jax.model.kernels import Reach
-from encoder_jax.model.partition import MESH_AXES, ROW_AXES
+from encoder_jax.model.partition import MESH_AXES, ROW_AXES, target
 
 TILE = 128
 RESIDUALS = "splash_residuals"
-
-
-def targets_tpu() -> bool:
-    """Asks the mesh first: while compiling for an absent TPU, the default backend is the CPU."""
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    return device.device_kind.startswith("TPU") if device else jax.default_backend() == "tpu"
 
 
 def splash_attention(
@@ -23,7 +17,8 @@ def splash_attention(
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
 
     length = q_BATD.shape[2]
-    shape, interpret = (length, length), not targets_tpu()
+    shape, interpret = (length, length), target() != "tpu"
+    mask: splash.Mask
     if reach.radius is not None:
         window = (reach.radius, 0 if reach.causal else reach.radius)
         mask = splash.LocalMask(shape, window, offset=0)

@@ -120,8 +120,25 @@ def take(x_BT: jax.Array, slots_BK: jax.Array) -> jax.Array:
     return jax.vmap(lambda row, slots: row[slots])(x_BT, slots_BK)
 
 
+@jax.custom_vjp
 def token_loss(logits_BKV: jax.Array, targets_BK: jax.Array) -> jax.Array:
     """Cross-entropy in nats at each slot."""
-    # A comparison, unlike a gather, stays local when the vocabulary is sharded.
+    return _token_loss_forward(logits_BKV, targets_BK)[0]
+
+
+def _token_loss_forward(logits_BKV: jax.Array, targets_BK: jax.Array) -> tuple[jax.Array, tuple]:
+    normalizer_BK = jax.nn.logsumexp(logits_BKV, axis=-1)
+    chosen_BK = jnp.take_along_axis(logits_BKV, targets_BK[..., None], axis=-1)[..., 0]
+    return normalizer_BK - chosen_BK, (logits_BKV, normalizer_BK, targets_BK)
+
+
+def _token_loss_backward(saved: tuple, cotangent_BK: jax.Array) -> tuple[jax.Array, None]:
+    """One pass over the logits, where automatic differentiation stores and makes several."""
+    logits_BKV, normalizer_BK, targets_BK = saved
     is_target = jnp.arange(logits_BKV.shape[-1]) == targets_BK[..., None]
-    return jax.nn.logsumexp(logits_BKV, axis=-1) - jnp.where(is_target, logits_BKV, 0).sum(-1)
+    return (jnp.exp(logits_BKV - normalizer_BK[..., None]) - is_target) * cotangent_BK[
+        ..., None
+    ], None
+
+
+token_loss.defvjp(_token_loss_forward, _token_loss_backward)

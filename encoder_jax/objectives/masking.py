@@ -32,7 +32,7 @@ def mask_batch(
             [~scored, fate < config.mask_share, fate < config.mask_share + config.random_share],
             [
                 targets,
-                jnp.full_like(targets, vocabulary.mask),
+                jnp.asarray(vocabulary.mask),
                 _ordinary_tokens(token_key, slots.shape, vocabulary),
             ],
             targets,

@@ -121,6 +121,7 @@ class Checkpoints:
                 r"No space left on device|Disk quota exceeded|File too large", repr(error)
             )
             raise RunError(
-                f"Could not write a checkpoint in {self.folder}: {cause[0] if cause else str(error)[:300]}. "
-                "The last good one is untouched, and the same command resumes from it."
+                f"Could not write a checkpoint in {self.folder}: "
+                f"{cause[0] if cause else str(error)[:300]}. The last good one is untouched, and "
+                "the same command resumes from it."
             ) from error

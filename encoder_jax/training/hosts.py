@@ -23,7 +23,7 @@ def on_tpu_host() -> bool:
 
 
 def join(coordinator: str | None, count: int | None, index: int | None, timeout: int) -> None:
-    """Call this before anything else touches a device. It does nothing on a lone CPU or GPU host."""
+    """Call this before anything touches a device. It does nothing on a lone CPU or GPU host."""
     given = [value is not None for value in (coordinator, count, index)]
     if not any(given) and not on_tpu_host():
         return
@@ -35,14 +35,15 @@ def join(coordinator: str | None, count: int | None, index: int | None, timeout:
         if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
             raise UserError(f"--coordinator is {coordinator!r}, but must be host 0's ADDRESS:PORT.")
         advice = (
-            f"Expected {count} hosts at {coordinator}. Run the same command on each, with --host-index "
-            f"from 0 to {count - 1}, and check that they can reach that address and port."
+            f"Expected {count} hosts at {coordinator}. Run the same command on each, with "
+            f"--host-index from 0 to {count - 1}, and check that they can reach that address and "
+            "port."
         )
     else:
         advice = (
             "Run the same command on every worker of the slice: `encoder-jax launch` does, as does "
-            "`gcloud compute tpus tpu-vm ssh --worker=all`. The workers must reach each other on port "
-            f"{os.environ.get('JAX_COORDINATOR_PORT', 8482)}."
+            "`gcloud compute tpus tpu-vm ssh --worker=all`. The workers must reach each other on "
+            f"port {os.environ.get('JAX_COORDINATOR_PORT', 8482)}."
         )
 
     def give_up() -> None:

@@ -46,7 +46,7 @@ def _file_lock(path: paths.Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _lease(path: paths.Path) -> Iterator[None]:
-    """A bucket has no locks. The holder keeps changing an object, and one that stands still is free."""
+    """A bucket has no locks. The holder keeps changing an object; one that stands still is free."""
 
     def read() -> bytes | None:
         with contextlib.suppress(FileNotFoundError):

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, Protocol
 
 import jax
@@ -93,7 +93,7 @@ def _carry_over(state: State, trainer: Trainer, seed: int) -> State:
     return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
 
 
-def _prefetched(make: Callable[[int], Any], steps: range) -> Iterator[Any]:
+def _prefetched(make: Callable[[int], Any], steps: range) -> Generator[Any, None, None]:
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         queue: collections.deque[concurrent.futures.Future] = collections.deque()
         for step in steps:
@@ -246,7 +246,10 @@ class _Loop:
             raise self._diverged("weights' update", self.progress.step)
         if self.writer:
             self.writer.flush()
-        notes = {"progress": self.progress, "architecture": phase.objective.architecture}
+        notes: dict[str, Any] = {
+            "progress": self.progress,
+            "architecture": phase.objective.architecture,
+        }
         self.store.save(
             self.progress.step, self.state, {k: dataclasses.asdict(v) for k, v in notes.items()}
         )
@@ -254,8 +257,9 @@ class _Loop:
 
     def _diverged(self, what: str, step: int) -> RunError:
         return RunError(
-            f"The {what} is not finite at step {step:,}. Nothing from that step on was saved, and earlier "
-            "checkpoints are untouched. Try a lower optimizer.learning_rate or a longer optimizer.warmup."
+            f"The {what} is not finite at step {step:,}. Nothing from that step on was saved, and "
+            "earlier checkpoints are untouched. Try a lower optimizer.learning_rate or a longer "
+            "optimizer.warmup."
         )
 
 

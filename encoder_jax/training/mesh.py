@@ -54,7 +54,8 @@ def count_passes(mesh: Mesh, batch_size: int, seq_len: int, microbatch_tokens: i
     shards = mesh.shape["data"] * mesh.shape["fsdp"]
     if batch_size % shards:
         raise UserError(
-            f"batch_size is {batch_size}, but must be a multiple of mesh.data × mesh.fsdp, {shards}."
+            f"batch_size is {batch_size}, but must be a multiple of mesh.data × mesh.fsdp, "
+            f"{shards}."
         )
     rows = batch_size // shards
     most = max(1, microbatch_tokens // seq_len) if microbatch_tokens else rows

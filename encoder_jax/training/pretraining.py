@@ -58,11 +58,12 @@ def bind_data(
     hosts: Hosts = runtime.ALONE,
     least_vocabulary: int = 0,
 ) -> Pretraining:
-    """Prepares `data` if need be. With no `tokenizer`, a store's own is used, or else the config's."""
+    """Prepares `data` if need be. Without `tokenizer`, uses a store's own, or else the config's."""
     store = prepare(data, config.data, tokenizer or config.tokenizer, cache=cache, hosts=hosts)
     if tokenizer and tokenizer.fingerprint != store.tokenizer_fingerprint:
         raise UserError(
-            f"The token store {data} was made with another tokenizer. Prepare it again with this one."
+            f"The token store {data} was made with another tokenizer. Prepare it again with this "
+            "one."
         )
     masks = any(own.objective.name != "causal" for _, own in config.by_phase())
     tokenizer = (tokenizer or store.tokenizer).completed(mask=masks)
@@ -196,7 +197,8 @@ def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         return ["the tokenizer is not the one it was trained with"]
     if before["data"]["fingerprint"] != now["data"]["fingerprint"]:
         return [
-            f"the data in {now['source']} is not the text that it was trained on, from {before['source']}"
+            f"the data in {now['source']} is not the text that it was trained on, from "
+            f"{before['source']}"
         ]
     return []
 
@@ -209,9 +211,10 @@ def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
     log.info(
         f"Data: {data['train_tokens']:,} tokens in {data['train_documents']:,} documents; "
         f"{data['validation_tokens']:,} more in {data['validation_documents']:,} are held out.\n"
-        f"Model: {parameters:,} parameters, vocabulary {job.tokenizer.size:,}, {job.config.model.dtype}, "
-        f"on {mesh.size} × {mesh.devices.flat[0].device_kind}.\n"
-        f"Budget: {job.config.steps:,} steps, {tokens:,} tokens ({tokens / data['train_tokens']:.2f} epochs), {flops:.3g} FLOPs."
+        f"Model: {parameters:,} parameters, vocabulary {job.tokenizer.size:,}, "
+        f"{job.config.model.dtype}, on {mesh.size} × {mesh.devices.flat[0].device_kind}.\n"
+        f"Budget: {job.config.steps:,} steps, {tokens:,} tokens "
+        f"({tokens / data['train_tokens']:.2f} epochs), {flops:.3g} FLOPs."
     )
     if not data["validation_tokens"] and job.config.data.holdout:
         log.warning("There is only one document, so nothing is held out or evaluated.")

@@ -72,6 +72,6 @@ class RunFolder:
         if differences:
             raise UserError(
                 f"{self.path} holds a different run:\n  " + "\n  ".join(differences[:8]) + "\n"
-                "Repeat the first command to resume it, or choose a new --workdir. To train on from "
-                f"its weights, also add --model {self.path}."
+                "Repeat the first command to resume it, or choose a new --workdir. To train on "
+                f"from its weights, also add --model {self.path}."
             )

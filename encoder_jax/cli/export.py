@@ -1,0 +1,24 @@
+"""Write a model as a folder that Hugging Face `transformers` loads."""
+
+import argparse
+import json
+
+from encoder_jax.cli import flags as shared
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from encoder_jax.hub.exporting import export_model
+    from encoder_jax.training.saved import open_model
+
+    name = export_model(open_model(flags.model), flags.out)
+    if flags.json:
+        print(json.dumps({"folder": flags.out, "class": name}))
+    else:
+        print(
+            f"Wrote {flags.out}. Load it with transformers.{name}.from_pretrained({flags.out!r})."
+        )

@@ -1,0 +1,76 @@
+"""The model card of an export."""
+
+import re
+
+import encoder_jax
+from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.model import cost
+from encoder_jax.model.network import Architecture, Blueprint
+
+_PIPELINES = {
+    "classification": "text-classification",
+    "tagging": "token-classification",
+    "span": "question-answering",
+}
+
+
+def model_card(model: Pretrained, architecture: Architecture, class_name: str) -> str:
+    encoder, facts = architecture.encoder, model.facts
+    language = "text-generation" if encoder.causal else "fill-mask"
+    tasks = [_PIPELINES[head.kind] for head in architecture.heads if head.kind in _PIPELINES]
+    pipeline = tasks[0] if tasks else language if architecture.language else "feature-extraction"
+    rows = {
+        "Class": class_name,
+        "Parameters": f"{cost.parameter_count(Blueprint(architecture.build), encoder):,}",
+        "Shape": f"{encoder.layers} layers, width {encoder.width}, {encoder.heads} heads",
+        "Vocabulary": f"{encoder.vocab_size:,}",
+        "Longest input": f"{encoder.max_length:,} tokens",
+    }
+    if facts:
+        run, progress = facts["run"], facts["progress"]
+        later = [phase["objective.name"] for phase in facts["phases"] if "objective.name" in phase]
+        rows |= {
+            "Started from": _code(run["origin"]) if run["origin"] else "random weights",
+            "Objective": ", then ".join(map(_code, [facts["objective"]["name"], *later])),
+            "Data": f"{_code(run['source'])}: {run['data']['train_tokens']:,} tokens, fingerprint "
+            f"{run['data']['fingerprint']}",
+            "Training": f"{progress['step']:,} of {facts['steps']:,} steps, "
+            f"{progress['tokens']:,} tokens, {progress['flops']:.3g} FLOPs",
+            "Optimizer": f"{facts['optimizer']['name']}, peak learning rate "
+            f"{facts['optimizer']['learning_rate']:g}, seed {facts['seed']}",
+        }
+        if held_out := facts["evaluation"]:
+            rows["Held-out loss"] = f"{held_out['eval/loss']:.4f} at step {held_out['step']:,}"
+    else:
+        rows["Converted from"] = f"{_code(model.name)}, whose licence applies"
+    table = "\n".join(f"| {name} | {value} |" for name, value in rows.items())
+    return f"""---
+library_name: transformers
+pipeline_tag: {pipeline}
+tags:
+- encoder_jax
+---
+
+# {class_name}
+
+Exported by encoder_jax {encoder_jax.__version__}.
+
+| | |
+| --- | --- |
+{table}
+
+```python
+from transformers import AutoTokenizer, {class_name}
+
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+model = {class_name}.from_pretrained("path/to/this/folder")
+```
+"""
+
+
+def _code(name: str) -> str:
+    """A name as inert text. A card is for sharing, so a path loses its folders."""
+    name = (
+        name.rstrip("/").rpartition("/")[2] if name.startswith(("/", "~", ".", "gs://")) else name
+    )
+    return "`" + re.sub(r"[`|\s]", " ", name) + "`"

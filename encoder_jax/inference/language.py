@@ -1,0 +1,153 @@
+"""What a language head can do: fill masks, score sentences, continue text."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from encoder_jax.errors import UserError
+from encoder_jax.inference.runner import Runner
+from encoder_jax.inference.sequences import Template, Tokens
+
+# Pseudo-log-likelihood needs a copy of a text for each of its tokens. This many are held at once.
+_COPIES = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    token: str
+    id: int
+    probability: float
+
+
+def fill_mask(
+    runner: Runner, template: Template, texts: Sequence[str], top_k: int
+) -> list[list[list[Candidate]]]:
+    tokenizer = template.tokenizer
+    mask, counts, views = _mask_id(template), [], []
+    for text, ids in zip(
+        texts,
+        template.ids([t.replace("[MASK]", tokenizer.roles["mask"]) for t in texts]),
+        strict=True,
+    ):
+        positions = [position for position, token in enumerate(ids) if token == mask]
+        if not positions:
+            raise UserError(f"There is no [MASK] in {text!r:.80}.")
+        counts.append(len(positions))
+        views += [template.around(ids, position) for position in positions]
+    candidates = []
+    for scores in _predictions(runner, views):
+        best = np.argsort(-scores[: tokenizer.size], kind="stable")[:top_k].tolist()
+        candidates.append(
+            [Candidate(tokenizer.piece(i), i, float(np.exp(scores[i]))) for i in best]
+        )
+    remaining = iter(candidates)
+    return [list(itertools.islice(remaining, count)) for count in counts]
+
+
+def pseudo_log_likelihoods(
+    runner: Runner, template: Template, texts: Sequence[str]
+) -> list[np.ndarray]:
+    """Each token's log-probability when it alone is masked (Salazar et al. 2020)."""
+    mask, encoded, scores = _mask_id(template), template.ids(texts), []
+    targets = ((ids, position) for ids in encoded for position in range(len(ids)))
+    while chunk := list(itertools.islice(targets, _COPIES)):
+        views = [template.around(ids, position) for ids, position in chunk]
+        for tokens, position in views:
+            tokens.ids[position] = mask
+        scores += [
+            row[ids[position]]
+            for row, (ids, position) in zip(_predictions(runner, views), chunk, strict=True)
+        ]
+    return _by_text(scores, encoded)
+
+
+def causal_log_likelihoods(
+    runner: Runner, template: Template, texts: Sequence[str]
+) -> list[np.ndarray]:
+    """Each token given those before it. A long text advances by half a window."""
+    encoded, start = template.ids(texts), _start_id(template)
+    size, sequences, positions = template.max_length, [], []
+    for ids in encoded:
+        scored = 0
+        while scored < len(ids):
+            first = max(0, scored - size // 2)
+            stop = min(len(ids), first + size)
+            sequences.append(Tokens([start, *ids[first : stop - 1]], [0] * (stop - first)))
+            positions.append(range(scored - first, stop - first))
+            scored = stop
+    rows = runner.head("language", runner.vectors(sequences, positions))
+    return _by_text(
+        [row[token] for row, token in zip(rows, itertools.chain(*encoded), strict=True)], encoded
+    )
+
+
+def generate(
+    runner: Runner,
+    template: Template,
+    prompts: Sequence[str],
+    max_tokens: int,
+    temperature: float,
+    top_k: int | None,
+    seed: int,
+) -> list[str]:
+    """Reads the whole text again for each new token: there is no key-value cache."""
+    tokenizer, encoded = template.tokenizer, template.ids(prompts)
+    empty = template.wrap([])
+    opening = empty.ids[: empty.start]
+    room = template.max_length - len(opening)
+    texts = [list(ids) for ids in encoded]
+    randoms = [np.random.default_rng([seed, number]) for number in range(len(texts))]
+    active = list(range(len(texts)))
+    for _ in range(max_tokens):
+        contexts = [opening + texts[number][-room:] or [_start_id(template)] for number in active]
+        rows = _predictions(
+            runner, [(Tokens(ids, [0] * len(ids)), len(ids) - 1) for ids in contexts]
+        )
+        for number, row in zip(list(active), rows, strict=True):
+            token = _draw(row[: tokenizer.size], temperature, top_k, randoms[number])
+            if token == tokenizer.id("sep"):
+                active.remove(number)
+            else:
+                texts[number].append(token)
+    # A piece is spelt by what precedes it, so the prompt is decoded too and then taken off.
+    decoded = [
+        (tokenizer.backend.decode(whole), tokenizer.backend.decode(ids))
+        for whole, ids in zip(texts, encoded, strict=True)
+    ]
+    return [whole[len(prompt.rstrip("\ufffd")) :] for whole, prompt in decoded]
+
+
+def _draw(
+    scores: np.ndarray, temperature: float, top_k: int | None, random: np.random.Generator
+) -> int:
+    if not temperature:
+        return int(scores.argmax())
+    allowed = np.argsort(-scores)[:top_k] if top_k else np.arange(len(scores))
+    return int(allowed[(scores[allowed] / temperature + random.gumbel(size=len(allowed))).argmax()])
+
+
+def _predictions(runner: Runner, views: Sequence[tuple[Tokens, int]]) -> Iterator[np.ndarray]:
+    return runner.head(
+        "language",
+        runner.vectors([tokens for tokens, _ in views], [[position] for _, position in views]),
+    )
+
+
+def _by_text(scores: list, encoded: list[list[int]]) -> list[np.ndarray]:
+    return np.split(
+        np.array(scores, np.float32), np.cumsum([len(ids) for ids in encoded], dtype=int)
+    )[:-1]
+
+
+def _mask_id(template: Template) -> int:
+    if (mask := template.tokenizer.id("mask")) is None:
+        raise UserError("This model's tokenizer has no mask token.")
+    return mask
+
+
+def _start_id(template: Template) -> int:
+    if (start := template.tokenizer.id("cls")) is None:
+        raise UserError("This model's tokenizer has no token to start a text with.")
+    return start

@@ -1,0 +1,219 @@
+"""`encoder_jax.load`, and the model that it returns."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from encoder_jax import paths, runtime
+from encoder_jax.errors import UserError
+from encoder_jax.hub.exporting import export_model
+from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.inference import labelling, language
+from encoder_jax.inference.labelling import Answer, Prediction
+from encoder_jax.inference.language import Candidate
+from encoder_jax.inference.runner import Runner, place
+from encoder_jax.inference.sequences import Template, Text, checked
+from encoder_jax.model import Encoder, HeadConfig, Inputs
+from encoder_jax.settings import require
+from encoder_jax.training.saved import open_model
+
+
+def load(name: paths.PathLike, *, dtype: Literal["float32", "bfloat16"] = "float32") -> "Model":
+    """Opens a run folder, a Hugging Face folder or a hub name."""
+    require(dtype in ("float32", "bfloat16"), "dtype", dtype, "float32 or bfloat16")
+    runtime.cache_compilations()
+    pretrained = open_model(name)
+    for key, weight in pretrained.params.items():  # One at a time, so that two copies never exist.
+        pretrained.params[key] = jax.device_put(weight).block_until_ready()
+    config = dataclasses.replace(
+        pretrained.architecture.encoder, dtype=dtype, remat="none", attention="auto"
+    )
+    return Model(
+        dataclasses.replace(
+            pretrained, architecture=dataclasses.replace(pretrained.architecture, encoder=config)
+        )
+    )
+
+
+class Model:
+    """A trained encoder with its tokenizer and heads. Results come back in input order."""
+
+    def __init__(self, pretrained: Pretrained):
+        architecture = pretrained.architecture
+        self.name, self.config = pretrained.name, architecture.encoder
+        self._pretrained = pretrained
+        self._heads: dict[str, HeadConfig] = {head.kind: head for head in architecture.heads}
+        self._runner = Runner(architecture, pretrained.params)
+        self._template = Template(pretrained.tokenizer, self.config.max_length)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}: {self.config.family}, heads {list(self.heads)}>"
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        """Any of masked_lm, causal_lm, classification, tagging, span, choice, rtd and pair."""
+        kind = "causal_lm" if self.config.causal else "masked_lm"
+        return ((kind,) if self._pretrained.architecture.language else ()) + tuple(self._heads)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Of the classification or tagging head."""
+        head = self._heads.get("classification") or self._heads.get("tagging")
+        return head.labels if head else ()
+
+    @property
+    def encoder(self) -> Encoder:
+        """A new Flax NNX module with these weights. Training it leaves this model unchanged."""
+        weights = {name: weight.copy() for name, weight in self._runner.params.items()}
+        return self._runner.blueprint.assemble(weights).encoder
+
+    def tokenize(self, texts: Iterable[Text], length: int | None = None) -> Inputs:
+        """A row of `encoder`'s input for each text or pair, padded or cut to `length` if given."""
+        fits = (
+            length is None
+            or self.config.max_length - self._template.room(2) < length <= self.config.max_length
+        )
+        require(
+            fits,
+            "length",
+            length,
+            f"at most {self.config.max_length}, with room for the special tokens",
+        )
+        template = Template(self._pretrained.tokenizer, length) if length else self._template
+        sequences = template.encode(checked(texts, pairs=True))
+        shape = (len(sequences), length or max((len(s.ids) for s in sequences), default=0))
+        inputs = Inputs(*np.zeros((4, *shape), np.int32))
+        inputs.tokens[:] = self._pretrained.tokenizer.id("pad") or 0
+        for row, sequence in enumerate(sequences):
+            place(inputs, sequence, row, column=0, segment=1)
+        return inputs
+
+    def features(
+        self, texts: Iterable[Text], layers: int | Sequence[int] | Literal["all"] = -1
+    ) -> list[np.ndarray]:
+        """A [tokens, width] array for each text or pair, special tokens included.
+
+        Layer 0 is the embedding. A list of layers, or "all", gives [layers, tokens, width].
+        """
+        count, single = self.config.layers + 1, isinstance(layers, int | np.integer)
+        chosen: Any = (
+            (layers,)
+            if single
+            else range(count)
+            if isinstance(layers, str) and layers == "all"
+            else layers
+        )
+        valid = len(chosen) > 0 and all(layer in range(-count, count) for layer in chosen)
+        require(valid, "layers", layers, f'"all", or from 0 to {count - 1}')
+        sequences = self._template.encode(checked(texts, pairs=True))
+        found = {
+            i: np.array(x[0] if single else x)
+            for i, x in self._runner.encode(sequences, tuple(map(int, chosen)))
+        }
+        return [found[index] for index in range(len(sequences))]
+
+    def fill_mask(self, texts: Iterable[str], top_k: int = 5) -> list[list[list[Candidate]]]:
+        """For each text, for each `[MASK]` in it, the likeliest tokens."""
+        self._require("masked_lm")
+        require(top_k >= 1, "top_k", top_k, "at least 1")
+        return language.fill_mask(self._runner, self._template, checked(texts), top_k)
+
+    def score(self, texts: Iterable[str]) -> np.ndarray:
+        """Each text's log-likelihood in nats; from a masked model, its pseudo-log-likelihood."""
+        return np.array([scores.sum(dtype=np.float64) for scores in self.token_scores(texts)])
+
+    def token_scores(self, texts: Iterable[str]) -> list[np.ndarray]:
+        """The terms of `score`: one for each token that is not special."""
+        self._require("causal_lm" if self.config.causal else "masked_lm")
+        method = (
+            language.causal_log_likelihoods
+            if self.config.causal
+            else language.pseudo_log_likelihoods
+        )
+        return method(self._runner, self._template, checked(texts))
+
+    def generate(
+        self,
+        prompts: Iterable[str],
+        max_tokens: int = 32,
+        *,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        seed: int = 0,
+    ) -> list[str]:
+        """What follows each prompt: greedy, or sampled if `temperature` is above 0."""
+        self._require("causal_lm")
+        for name, value in ("max_tokens", max_tokens), ("temperature", temperature), ("seed", seed):
+            require(value >= 0, name, value, "at least 0")
+        require(top_k is None or top_k >= 1, "top_k", top_k, "at least 1")
+        return language.generate(
+            self._runner, self._template, checked(prompts), max_tokens, temperature, top_k, seed
+        )
+
+    def classify(self, texts: Iterable[Text]) -> list[Prediction]:
+        head = self._head("classification")
+        logits = labelling.pooled_logits(
+            self._runner, self._template, head, checked(texts, pairs=True)
+        )
+        return [labelling.to_prediction(row, head.labels, head.loss) for row in logits]
+
+    def choose(self, context: str, options: Sequence[str]) -> Prediction:
+        """The labels of the result are the options."""
+        head, options = self._head("choice"), checked(options)
+        require(
+            0 < len(options) == len(set(options)), "options", options, "one or more different texts"
+        )
+        pairs = checked([(context, option) for option in options], pairs=True)
+        return labelling.to_prediction(
+            labelling.pooled_logits(self._runner, self._template, head, pairs)[:, 0],
+            options,
+            "softmax",
+        )
+
+    def tag(self, sentences: Iterable[Sequence[str]]) -> list[list[str]]:
+        """A tag for each word of each list of words."""
+        sentences = list(sentences)
+        if any(isinstance(words, str) for words in sentences):
+            raise UserError('Each sentence must be a list of words, as in [["Anna", "left", "."]].')
+        return labelling.tag(
+            self._runner,
+            self._template,
+            self._head("tagging"),
+            [checked(words) for words in sentences],
+        )
+
+    def answer(self, question: str, context: str) -> Answer:
+        """The likeliest span: `context[start:end] == text`."""
+        self._require("span")
+        return labelling.answer(self._runner, self._template, *checked([question, context]))
+
+    def detect_replaced(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
+        """Each token with the probability that an RTD model gives to its having been replaced."""
+        encoded, spell = self._template.ids(checked(texts)), self._pretrained.tokenizer.piece
+        logits = labelling.token_logits(self._runner, self._template, self._head("rtd"), encoded)
+        return [
+            list(zip(map(spell, ids), np.exp(-np.logaddexp(0, -rows[:, 0])).tolist(), strict=True))
+            for ids, rows in zip(encoded, logits, strict=True)
+        ]
+
+    def export(self, folder: paths.PathLike) -> str:
+        """Writes a Hugging Face folder, and returns the name of the class that loads it."""
+        return export_model(self._pretrained, folder)
+
+    def _head(self, kind: str) -> HeadConfig:
+        self._require(kind)
+        return self._heads[kind]
+
+    def _require(self, kind: str) -> None:
+        if kind not in self.heads:
+            has = (
+                f"It has: {', '.join(self.heads)}."
+                if self.heads
+                else "It is a bare encoder, good for `features`."
+            )
+            raise UserError(
+                f"{self.name} has no {kind} head, and an untrained one would give noise. {has}"
+            )

@@ -1,0 +1,113 @@
+"""Turns texts into token sequences that fit a model."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from encoder_jax.data.text import is_unicode
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.errors import UserError
+from encoder_jax.runtime import log
+
+Text = str | Sequence[str]  # One text, or a pair.
+
+
+class Tokens(NamedTuple):
+    """One input of the model."""
+
+    ids: list[int]
+    types: list[int]
+    start: int = 0  # Where the last text begins.
+
+
+def checked(texts: Iterable[Text], pairs: bool = False) -> list:
+    """A bare string would be taken as a list of characters, so it is refused."""
+    if isinstance(texts, str):
+        raise UserError("Expected a list of texts, not one string. Write [text].")
+    texts = list(texts)
+    for number, text in enumerate(texts):
+        parts = text if pairs and isinstance(text, list | tuple) and len(text) == 2 else [text]
+        if not all(isinstance(part, str) and is_unicode(part) for part in parts):
+            raise UserError(
+                f"Input {number} is {text!r:.60}, not a text{' or a pair of texts' * pairs}."
+            )
+    return texts
+
+
+class Template:
+    """Adds the special tokens that a tokenizer puts around one text or two."""
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int):
+        self.tokenizer, self.max_length = tokenizer, max_length
+        # Encoding a sample shows the pattern, whichever post-processor makes it.
+        self._patterns = {}
+        for count, sample in (1, ("a",)), (2, ("a", "b")):
+            encoding = self.tokenizer.backend.encode(*sample)
+            slots = zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True)
+            runs = itertools.groupby(slots, lambda slot: object() if slot[0] is None else slot[0])
+            self._patterns[count] = [next(run) for _, run in runs]
+
+    def wrap(self, *texts: Sequence[int]) -> Tokens:
+        ids: list[int] = []
+        types: list[int] = []
+        start = 0
+        for text, token, token_type in self._patterns[len(texts)]:
+            start = start if text is None else len(ids)
+            added = [token] if text is None else texts[text]
+            ids += added
+            types += [token_type] * len(added)
+        return Tokens(ids, types, start)
+
+    def room(self, texts: int = 1) -> int:
+        """How many tokens of text fit."""
+        return self.max_length - sum(text is None for text, _, _ in self._patterns[texts])
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [
+            e.ids for e in self.tokenizer.backend.encode_batch_fast(texts, add_special_tokens=False)
+        ]
+
+    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+        """Cuts what is too long from the end, of the longer text of a pair first, and says so."""
+        groups = [[text] if isinstance(text, str) else text for text in texts]
+        encoded = iter(self.ids([part for group in groups for part in group]))
+        sequences, lost = [], []
+        for group in groups:
+            parts, room = [next(encoded) for _ in group], self.room(len(group))
+            if (excess := sum(map(len, parts)) - room) > 0:
+                lost.append(excess)
+                first = (
+                    room
+                    if len(parts) == 1
+                    else min(len(parts[0]), max(room // 2, room - len(parts[1])))
+                )
+                parts = [
+                    part[:size] for part, size in zip(parts, (first, room - first), strict=False)
+                ]
+            sequences.append(self.wrap(*parts))
+        if lost:
+            log.warning(
+                "%d of %d texts are longer than the model's %d tokens and were cut, losing %d "
+                "tokens.",
+                len(lost),
+                len(texts),
+                self.max_length,
+                sum(lost),
+            )
+        return sequences
+
+    def around(self, ids: Sequence[int], position: int) -> tuple[Tokens, int]:
+        """As much of a text as fits, centred on `position`, and where that position now is."""
+        room = self.room()
+        first = max(0, min(position - room // 2, len(ids) - room))
+        tokens = self.wrap(ids[first : first + room])
+        return tokens, tokens.start + position - first
+
+
+def windows(length: int, size: int, advance: int) -> Iterator[tuple[range, range]]:
+    """Windows that cover `length` tokens, each with the part that it sees best."""
+    advance = max(1, min(advance, size))
+    starts = [*range(0, length - size, advance), max(0, length - size)]
+    borders = [0, *((a + size + b) // 2 for a, b in itertools.pairwise(starts)), length]
+    for start, (first, last) in zip(starts, itertools.pairwise(borders), strict=True):
+        yield range(start, min(start + size, length)), range(first, last)
