@@ -1,0 +1,249 @@
+"""Pretrain on a Cloud TPU slice.
+
+Queues for a slice, runs `pretrain` on every worker, follows it, queues again if it is preempted,
+and deletes the slice at the end. Ctrl-C saves the run and deletes the slice.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shlex
+import sys
+from typing import TYPE_CHECKING, Any
+
+from encoder_jax.cli import flags as shared
+from encoder_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from encoder_jax.config.schema import RunConfig
+    from encoder_jax.tpu.bundle import Job
+    from encoder_jax.tpu.gcloud import Place
+    from encoder_jax.tpu.slices import Slice
+
+# Passed on to `queued-resources create` under the same names.
+_SWITCHES = ("spot", "reserved", "internal_ips")
+_SETTINGS = ("service_account", "network", "subnetwork")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "action",
+        nargs="?",
+        choices=("status", "logs", "stop", "delete"),
+        help="act on an earlier launch, found by --name or --workdir, instead of starting one",
+    )
+    shared.add_config(parser, default="")
+    add("--data", metavar="SOURCE", help="as for pretrain, with files in a bucket")
+    add("--workdir", metavar="gs://DIR", help="the run folder")
+    add("--tokenizer", metavar="T", help="a gs:// path or hub name")
+    shared.add_model(parser, ", to continue pretraining from", required=False)
+    add("--cache", metavar="gs://DIR", help="for token stores (default: the run's cache/)")
+    add("--env", action="append", default=[], metavar="KEY=VALUE", help="set on the workers")
+    add("--include", action="append", default=[], metavar="PATH", help="more files to send them")
+    add("--dry-run", action="store_true", help="print the commands instead of running them")
+
+    add = parser.add_argument_group("the slice").add_argument
+    add("--tpu", metavar="SLICE", help="such as v5e-16 (default: the config's tpu)")
+    add("--project", help="default: gcloud's")
+    add("--zone", help="default: gcloud's")
+    add("--name", help="default: made from --workdir")
+    add("--attach", metavar="NAME", help="run on this existing slice, which is never deleted")
+    add("--spot", action="store_true", help="cheaper, and may be preempted")
+    add("--reserved", action="store_true", help="draw on a reservation")
+    add("--internal-ips", action="store_true", help="give the workers no public addresses")
+    add("--runtime-version", help="the workers' image (default: Google's for the generation)")
+    for name in _SETTINGS:
+        add(_flag(name), help="as for gcloud")
+    add("--max-restarts", type=int, default=100, metavar="N", help="default: 100")
+    add("--poll", type=float, default=30, metavar="SECONDS", help="between checks (default: 30)")
+
+
+def run(flags: argparse.Namespace) -> None:
+    if not 0 < flags.poll <= 3600 or flags.max_restarts < 0:
+        raise UserError("--poll must be above 0 and at most 3600, and --max-restarts at least 0.")
+    (_manage if flags.action else _launch)(flags)
+
+
+def _launch(flags: argparse.Namespace) -> None:
+    from encoder_jax.tpu import preflight
+    from encoder_jax.tpu.launcher import Launch
+    from encoder_jax.tpu.queueing import Request
+
+    if missing := [_flag(n) for n in ("config", "data", "workdir") if not getattr(flags, n)]:
+        raise UserError(f"A launch needs {' and '.join(missing)}.")
+    creating = ("name", "spot", "reserved", "runtime_version", *_SETTINGS)
+    if flags.attach and (unused := [name for name in creating if getattr(flags, name)]):
+        raise UserError(f"{_flag(unused[0])} has no effect with --attach. Leave one out.")
+    if flags.spot and flags.reserved:
+        raise UserError("Give --spot or --reserved, not both.")
+    config, job, inputs = _pretraining(flags)
+    place = _place(flags)
+    tpu = _slice(flags, config, place)
+    preflight.check_config(config, tpu, own_shape=not flags.model)
+
+    options = [_flag(name) for name in _SWITCHES if getattr(flags, name)]
+    options += [f"{_flag(n)}={getattr(flags, n)}" for n in _SETTINGS if getattr(flags, n)]
+    request = None if flags.attach else Request(place, tpu, job.fingerprint(), options, flags.poll)
+    launch = Launch(job, place, request, flags.poll, flags.max_restarts)
+    outputs = [flags.workdir, flags.cache or flags.workdir]
+    if flags.dry_run:
+        _show(flags, preflight.storage_commands(inputs, outputs) + launch.commands(), job)
+        return
+    preflight.check_storage(inputs, outputs, place.zone)
+    output = launch.run().strip()
+    result: Any = output
+    with contextlib.suppress(ValueError):
+        result = json.loads(output.rpartition("\n")[2])
+    summary = {"name": place.name, "tpu": tpu.name, "restarts": launch.restarts, "result": result}
+    print(json.dumps(summary) if flags.json else output)
+
+
+def _pretraining(flags: argparse.Namespace) -> tuple["RunConfig", "Job", list[str]]:
+    """Also returns the gs:// paths that the job reads."""
+    from encoder_jax import paths
+    from encoder_jax.tpu import preflight, user_files
+    from encoder_jax.tpu.bundle import Job
+
+    modules_before = set(sys.modules)
+    config, environment = shared.read_config(flags), _environment(flags)
+    if flags.tokenizer and flags.model:
+        raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
+    # Whether --data is a token store is left to the workers, which have the credentials to look.
+    shared.refuse_unused_overrides(argparse.Namespace(**vars(flags) | {"data": "tfds:"}), config)
+    # Without it, a slice of one worker would keep its token store on a disk that preemption wipes.
+    cache = flags.cache or f"{flags.workdir.rstrip('/')}/cache"
+    preflight.require_bucket("--workdir", flags.workdir)
+    preflight.require_bucket("--cache", cache)
+    preflight.require_data(flags.data, environment)
+    named = {"--model": flags.model, "--tokenizer": flags.tokenizer}
+    for flag, name in named.items():
+        if name:
+            preflight.require_bucket_or_hub(flag, name)
+    if config.tokenizer.name and not any(named.values()):
+        preflight.require_bucket_or_hub("tokenizer.name", config.tokenizer.name)
+
+    files = user_files.needed(flags.config, config, flags.data, modules_before)
+    overrides = flags.overrides | user_files.portable_objectives(config)
+    values = {
+        "--config": user_files.portable(flags.config),
+        "--data": user_files.portable_source(flags.data),
+        "--workdir": flags.workdir,
+        "--cache": cache,
+        **{flag: name for flag, name in named.items() if name},
+        **{f"--config.{key}": value for key, value in overrides.items()},
+    }
+    job = Job(
+        ("pretrain", *(f"{flag}={value}" for flag, value in values.items()))
+        + ("--json",) * flags.json,
+        environment,
+        tuple(sorted({*files, *user_files.included(flags.include)})),
+    )
+    return config, job, [p for p in (flags.data, *named.values()) if p and paths.is_remote(p)]
+
+
+def _environment(flags: argparse.Namespace) -> dict[str, str]:
+    built = os.environ.get("TFDS_DATA_DIR", "")
+    environment = {"TFDS_DATA_DIR": built} if built.startswith("gs://") else {}
+    for setting in flags.env:
+        if not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", setting, re.DOTALL)):
+            raise UserError(f"--env is {setting!r}, but must be KEY=VALUE.")
+        environment[match[1]] = match[2]
+    return environment
+
+
+def _place(flags: argparse.Namespace) -> "Place":
+    from encoder_jax import paths
+    from encoder_jax.tpu import gcloud
+
+    name = flags.attach or flags.name or ""
+    if not name and flags.workdir:
+        workdir = flags.workdir.rstrip("/")
+        words = re.findall(r"[a-z0-9]+", workdir.rpartition("/")[2].lower()[:24])
+        name = "-".join(["encoder", *words, paths.fingerprint(workdir)[:6]])
+    if name and not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise UserError(
+            f"{name!r} cannot name a slice. Use up to 63 lower-case letters, digits and hyphens, "
+            "starting with a letter."
+        )
+
+    def chosen(flag: str, setting: str) -> str:
+        if value := getattr(flags, flag):
+            return value
+        # A dry run needs no gcloud.
+        with contextlib.suppress(*[UserError] * flags.dry_run):
+            value = gcloud.setting(setting)
+        if not value and not flags.dry_run:
+            raise UserError(f"Give --{flag}, or set a default: gcloud config set {setting} ...")
+        return value or flag.upper()
+
+    project, zone = chosen("project", "project"), chosen("zone", "compute/zone")
+    return gcloud.Place(name, project, zone, flags.internal_ips)
+
+
+def _slice(flags: argparse.Namespace, config: "RunConfig", place: "Place") -> "Slice":
+    from encoder_jax.tpu import gcloud, queueing
+    from encoder_jax.tpu.slices import parse_slice
+
+    if flags.attach and not flags.dry_run:
+        node = queueing.retried(lambda: gcloud.read(place.describe_node()), flags.poll)
+        if not node or node.get("state") != "READY":
+            state = node.get("state") if node else "not there"
+            raise UserError(f"{place.name} in {place.zone} is {state}. Attach to a READY slice.")
+        tpu = parse_slice(node.get("acceleratorType") or flags.tpu or "")
+        if flags.tpu and parse_slice(flags.tpu) != tpu:
+            raise UserError(f"{place.name} is a {tpu.name}, not a {flags.tpu}. Leave out --tpu.")
+        return tpu
+    if not (flags.tpu or config.tpu):
+        raise UserError(f"{flags.config} names no slice. Give one, such as --tpu v5e-16.")
+    tpu = parse_slice(flags.tpu or config.tpu)
+    return dataclasses.replace(tpu, runtime_version=flags.runtime_version or tpu.runtime_version)
+
+
+def _manage(flags: argparse.Namespace) -> None:
+    from encoder_jax.tpu import manage
+
+    place = _place(flags)
+    if not place.name and flags.action != "status":
+        raise UserError(f"Say which launch `{flags.action}` is for, with --name or --workdir.")
+    if flags.dry_run:
+        _show(flags, manage.commands(flags.action, place))
+        return
+    result: Any
+    if flags.action == "status" and not place.name:
+        result = manage.launches(place)
+        lines = ["{name}  {tpu}  {state}".format(**launch) for launch in result]
+        lines = lines or [f"The launcher has no slices in {place.zone} of {place.project}."]
+    elif flags.action == "status":
+        result = manage.status(place)
+        lines = ["{name}  {tpu}  {state}".format(**result)]
+        lines += [f"  {worker}: {state}" for worker, state in result["workers"].items()]
+        lines += [f"  {n} not answering" for n in [result["unreachable_workers"]] if n]
+    elif flags.action == "logs":
+        result = lines = manage.logs(place)
+    elif flags.action == "stop":
+        result = {"name": place.name, "stopping": manage.stop(place)}
+        news = "is saving and will stop" if result["stopping"] else "has no run under way"
+        lines = [f"{place.name} {news}. The slice bills until it is deleted."]
+    else:
+        manage.delete(place, flags.poll)
+        result, lines = {"name": place.name, "deleted": True}, [f"Deleted {place.name}."]
+    print(json.dumps(result) if flags.json else "\n".join(lines))
+
+
+def _show(flags: argparse.Namespace, commands: list[list[str]], job: "Job | None" = None) -> None:
+    result: dict[str, Any] = {"commands": commands}
+    lines = [shlex.join(command) for command in commands]
+    if job:
+        result |= {"on_workers": job.command_line(), "files": [*map(os.path.relpath, job.files)]}
+        sent = ["this package", "its pinned requirements", *map(repr, result["files"])]
+        lines += [f"# BUNDLE.tar.gz holds {', '.join(sent)}. `worker.sh start` runs:"]
+        lines += [job.command_line()]
+    print(json.dumps(result) if flags.json else "\n".join(lines))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

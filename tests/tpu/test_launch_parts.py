@@ -1,0 +1,50 @@
+import ast
+import base64
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from encoder_jax.tpu import bundle, gcloud
+from encoder_jax.tpu.workers import Watcher
+
+
+def test_the_workers_pins_satisfy_setup_py():
+    lines = [line for line in bundle.REQUIREMENTS.read_text().splitlines() if line[0] != "#"]
+    pins = dict(line.split("==") for line in lines)
+    tree = ast.parse((Path(__file__).parents[2] / "setup.py").read_text())
+    given = {node.arg: node.value for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+    wanted = ast.literal_eval(given["install_requires"])
+    for text in [*wanted, *ast.literal_eval(given["extras_require"])["tpu"], "libtpu"]:
+        requirement = Requirement(text)
+        pin = pins.get(canonicalize_name(requirement.name))
+        assert pin and pin in requirement.specifier, f"Make {bundle.REQUIREMENTS.name} again."
+
+
+def test_a_line_cut_by_another_workers_is_asked_for_again():
+    def line(host, offset, text):
+        data = base64.b64encode(text).decode()
+        return f"@log {host} {offset} {len(data)} {data}\n"
+
+    watcher = Watcher(gcloud.Place("tpu", "p", "z"))
+    first, second, other = line("a", 0, b"one\ntw"), line("a", 6, b"o\n"), line("b", 0, b"three\n")
+    states = "@state a 0 job 8 0 .\n@state b running job 6 0 .\n"
+    reports = watcher.absorb(states + first[:-5] + other + first[-5:] + second)
+    assert (reports["a"].caught_up, reports["b"].caught_up) == (False, True)
+    assert list(watcher.new_lines()) == ["[b] three"]
+    assert "poll b/log=6;" in " ".join(watcher.command())
+    watcher.absorb(first + first)
+    assert list(watcher.new_lines()) == ["[a] one"]
+    assert watcher.absorb(states + second)["a"].caught_up
+    assert list(watcher.new_lines()) == ["[a] two"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs a POSIX shell.")
+def test_a_command_that_hangs_is_ended_with_its_children():
+    start = time.monotonic()
+    with pytest.raises(gcloud.GcloudError, match="did not answer") as caught:
+        gcloud.call(["sh", "-c", "echo partial; sleep 30; true"], seconds=0.3)
+    assert caught.value.output == "partial\n" and time.monotonic() - start < 10
