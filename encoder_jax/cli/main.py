@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import encoder_jax
 from encoder_jax.errors import RunError, UserError
 
-COMMANDS = ("pretrain", "prepare", "inspect", "predict", "export", "launch", "demo")
+COMMANDS = ("pretrain", "prepare", "inspect", "predict", "export", "plan", "launch", "demo")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -117,6 +117,12 @@ class RunConfig:
         checked.by_phase()
         return checked
 
+    def to_dict(self) -> dict[str, Any]:
+        """The keys of `configs/default.py`, without those that tokenizer and objective decide."""
+        values = dataclasses.asdict(self)
+        del values["model"]["vocab_size"], values["model"]["causal"]
+        return values
+
     def by_phase(self) -> list[tuple[float, "RunConfig"]]:
         """Each phase's start, as a share of the steps, and the settings in force from there."""
         phases = [(0.0, self)]

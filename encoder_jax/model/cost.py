@@ -35,7 +35,7 @@ def stack_flops(config: EncoderConfig, length: int) -> int:
         per_token += width * (4 * width + (3 if config.gated else 2) * config.mlp_width + 2 * keys)
         if config.positions == "relative":
             # Projecting the relative table is paid once a batch, not per row, and is left out.
-            per_token += 2 * width * 2 * config.relative_buckets
+            per_token += 2 * width * 2 * min(length, config.relative_buckets)
     return 2 * per_token * length
 
 

@@ -8,7 +8,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.model.config import EncoderConfig, HeadConfig
 from encoder_jax.model.layers import LayerNorm, Linear, activate, constant_weight
 from encoder_jax.model.partition import shard_rows
-from encoder_jax.model.precision import contract
+from encoder_jax.model.precision import add_bias, contract
 
 # Low enough that the table's padding gets no probability, and finite so that sums stay finite.
 IMPOSSIBLE = -1e30
@@ -32,7 +32,8 @@ class LanguageHead(nnx.Module):
             x_BKH = self.norm(activate(config.activation, self.hidden(x_BKH)))
         bias_V = 0.0 if self.bias is None else self.bias[...]
         bias_V = jnp.where(jnp.arange(config.table_rows) < config.vocab_size, bias_V, IMPOSSIBLE)
-        return shard_rows(contract("bke,ve->bkv", x_BKH, table_VE, config.dtype) + bias_V, "tensor")
+        logits_BKV = contract("bke,ve->bkv", x_BKH, table_VE, config.dtype)
+        return shard_rows(add_bias(logits_BKV, bias_V, config.dtype), "tensor")
 
 
 class LabelHead(nnx.Module):

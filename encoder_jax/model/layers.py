@@ -10,7 +10,7 @@ from flax import nnx
 
 from encoder_jax.model.config import EncoderConfig
 from encoder_jax.model.partition import Axes
-from encoder_jax.model.precision import contract
+from encoder_jax.model.precision import add_bias, contract
 
 # One random key per row, so that a row's noise does not depend on how the batch is split.
 # None turns dropout off.
@@ -61,7 +61,8 @@ class Linear(nnx.Module):
     def __call__(self, x: jax.Array, dtype: str | None = None) -> jax.Array:
         rows = "bt"[: x.ndim - 1]
         y = contract(f"{rows}i,io->{rows}o", x, self.kernel[...], self.dtype)
-        return (y if self.bias is None else y + self.bias[...]).astype(dtype or self.dtype)
+        y = y if self.bias is None else add_bias(y, self.bias[...], self.dtype)
+        return y.astype(dtype or self.dtype)
 
 
 class LayerNorm(nnx.Module):

@@ -19,12 +19,11 @@ def rotate(x_BATD: jax.Array, positions_BT: jax.Array, theta: float) -> jax.Arra
     return rotated.astype(x_BATD.dtype)
 
 
-def relative_rows(length: int, config: EncoderConfig) -> np.ndarray:
-    """The row of the relative table for each (query, key): exact nearby, logarithmic beyond."""
+def relative_rows(distance: np.ndarray, config: EncoderConfig) -> np.ndarray:
+    """The table's row for each query-minus-key distance: exact nearby, logarithmic beyond."""
     buckets, exact = config.relative_buckets, config.relative_buckets // 2
-    distance = np.arange(length)[:, None] - np.arange(length)
     far = np.maximum(abs(distance), exact).astype(np.float32)
-    # float32, as in the reference: in float64 a few distances land in the next bucket.
+    # float32, as in the reference, so that a distance on a border lands in the same bucket.
     growth = np.log(far / exact) / np.log(np.float32(max(config.max_length - 1, exact + 1) / exact))
     bucket = np.sign(distance) * (exact + np.ceil(growth * (exact - 1)))
     bucket = np.where(abs(distance) <= exact, distance, bucket)
@@ -39,10 +38,15 @@ def relative_bias(
     config: EncoderConfig,
 ) -> jax.Array:
     """Content-to-position plus position-to-content scores. The tables are [A, rows, D]."""
-    rows_TT = relative_rows(q_BATD.shape[2], config)
+    rows, heads, length, _ = q_BATD.shape
+    offsets = np.arange(2 * length) - (length - 1)
 
-    def scores(content: jax.Array, table: jax.Array, rows: np.ndarray) -> jax.Array:
-        every_row = contract("batd,ard->batr", content, table, config.dtype)
-        return jnp.take_along_axis(every_row, rows[None, None], axis=-1)
+    def scores(content: jax.Array, table: jax.Array, distance: np.ndarray) -> jax.Array:
+        by_offset = contract(
+            "batd,aod->bato", content, table[:, relative_rows(distance, config)], config.dtype
+        )
+        # Reading the rows one shorter shifts each by its position. A gather is slow on a TPU.
+        flat = by_offset.reshape(rows, heads, -1)[..., length - 1 : -1]
+        return flat.reshape(rows, heads, length, -1)[..., :length]
 
-    return scores(q_BATD, table_k, rows_TT) + scores(k_BATD, table_q, rows_TT.T).swapaxes(-1, -2)
+    return scores(q_BATD, table_k, -offsets) + scores(k_BATD, table_q, offsets).swapaxes(-1, -2)

@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from encoder_jax.model.partition import target
+
 
 def contract(equation: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
     """`einsum` of two operands, each axis named and used twice. The result is float32."""
@@ -38,3 +40,19 @@ def _backward(equation: str, saved: tuple, cotangent: jax.Array) -> tuple[jax.Ar
 
 
 _contract_bfloat16.defvjp(_forward, _backward)
+
+
+def add_bias(x: jax.Array, bias: jax.Array, dtype: str) -> jax.Array:
+    return _add_bias_on_cpu(x, bias) if dtype == "bfloat16" and target() == "cpu" else x + bias
+
+
+def _bias_backward(_: None, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """XLA's CPU backend sums over rows much faster as a product with ones."""
+    rows = cotangent.reshape(-1, cotangent.shape[-1])
+    # A single row of ones, or visible ones, would be turned back into the slow sum.
+    ones = jax.lax.optimization_barrier(jnp.ones((2, len(rows)), jnp.bfloat16))
+    return cotangent, _product("ik,ko->io", ones, rows)[0]
+
+
+_add_bias_on_cpu = jax.custom_vjp(lambda x, bias: x + bias)
+_add_bias_on_cpu.defvjp(lambda x, bias: (x + bias, None), _bias_backward)

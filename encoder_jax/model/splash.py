@@ -50,7 +50,9 @@ def splash_attention(
             residual_checkpoint_name=RESIDUALS,
             interpret=interpret,
         )
-        return jax.vmap(kernel)(q, k, v, splash.SegmentIds(segments, segments))
+        # XLA cannot see into the kernel, so its size is left in the name for `plan` to read.
+        with jax.named_scope(f"splash_volume_{q.size // length * _pairs(length, block, reach)}"):
+            return jax.vmap(kernel)(q, k, v, splash.SegmentIds(segments, segments))
 
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.axis_names != MESH_AXES:
@@ -61,3 +63,11 @@ def splash_attention(
     return jax.shard_map(attend, in_specs=specs, out_specs=heads, check_vma=False)(
         q_BATD, k_BATD, v_BATD, segments_BT
     )
+
+
+def _pairs(length: int, block: int, reach: Reach) -> int:
+    """The query-key pairs in all blocks that the mask does not rule out whole."""
+    count = length // block
+    far = count if reach.radius is None else -(-reach.radius // block)
+    offsets = range(0 if reach.causal else -far, far + 1)
+    return block * block * sum(max(0, count - abs(offset)) for offset in offsets)

@@ -1,0 +1,112 @@
+"""Compile a recipe for a TPU slice, without one, and report what it needs.
+
+If the recipe does not fit, looks for a microbatch, rematerialisation and mesh that do.
+"""
+
+import argparse
+import json
+import os
+from typing import Any
+
+from encoder_jax.cli import flags as shared
+from encoder_jax.errors import UserError
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    shared.add_config(parser)
+    parser.add_argument("--tpu", metavar="SLICE", help="such as v5e-16 (default: the config's own)")
+    parser.add_argument(
+        "--data",
+        metavar="STORE",
+        help="a token store, to count epochs and take its vocabulary size",
+    )
+    parser.add_argument(
+        "--corpus-tokens", type=float, metavar="N", help="the size of the corpus, to count epochs"
+    )
+    parser.add_argument(
+        "--no-compile", action="store_true", help="give only the arithmetic, at once"
+    )
+
+
+def run(flags: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Otherwise libtpu would go looking for chips.
+    from encoder_jax.data.prepare import is_store
+    from encoder_jax.data.store import TokenStore
+    from encoder_jax.tpu.planning import plan
+    from encoder_jax.tpu.slices import parse_slice
+
+    corpus_tokens = flags.corpus_tokens
+    if flags.data:
+        if not is_store(flags.data):
+            raise UserError(
+                f"{flags.data} is not a token store. Run `prepare` first, or give --corpus-tokens."
+            )
+        store = TokenStore(flags.data)
+        corpus_tokens = store.summary()["train_tokens"]
+        flags.overrides["tokenizer.vocab_size"] = str(store.tokenizer.size)
+    if corpus_tokens is not None and not corpus_tokens > 0:
+        raise UserError(f"--corpus-tokens is {corpus_tokens}, but must be above 0.")
+    config = shared.read_config(flags)
+    if not (flags.tpu or config.tpu):
+        raise UserError(f"{flags.config} names no slice. Give one, as in --tpu v5e-16.")
+    report = plan(
+        config, parse_slice(flags.tpu or config.tpu), corpus_tokens, compile=not flags.no_compile
+    )
+    print(json.dumps(report) if flags.json else describe(report))
+
+
+def describe(report: dict[str, Any]) -> str:
+    mesh = " × ".join(f"{axis} {size}" for axis, size in report["mesh"].items())
+    epochs = f", {report['epochs']:.3g} epochs" if report["epochs"] else ""
+    (fast, slow), (low, high) = report["estimated_hours"], report["assumed_mfu"]
+    lines = [
+        f"Slice   {report['tpu']}: {report['chips']} chips with {report['hbm_gib']} GiB each, as "
+        f"{mesh}",
+        f"Model   {report['parameters']:,} trained parameters",
+        f"Budget  {report['steps']:,} steps, {report['tokens']:.3g} tokens{epochs}, "
+        f"{report['model_flops']:.3g} model FLOPs",
+        f"Time    {fast:.3g} to {slow:.3g} hours: an estimate, assuming {low:.0%} to {high:.0%} "
+        "of the chips' peak",
+    ]
+    for phase in report["phases"]:
+        lines += ["", *_describe_phase(phase, report["hbm_gib"])]
+    if report["fits"] is None:
+        lines.append(
+            "\nNothing was compiled, so memory is unchecked. That needs libtpu, on Linux x86-64: "
+            "pip install '.[tpu]' in the checkout, and leave out --no-compile."
+        )
+    elif report["changes"]:
+        overrides = " ".join(f"--config.{key}={value}" for key, value in report["changes"].items())
+        lines.append(f"\nIt fits, and learns the same, with {overrides}")
+        for phase in report["changed_phases"]:
+            lines += ["", *_describe_phase(phase, report["hbm_gib"])]
+    elif not report["fits"]:
+        lines.append(
+            "\nNo microbatch, remat or mesh makes it fit. Choose a slice with more memory."
+        )
+    return "\n".join(lines)
+
+
+def _describe_phase(phase: dict[str, Any], limit: int) -> list[str]:
+    def gib(key: str) -> str:
+        return f"{phase[key] / 2**30:.2f}" if phase[key] else "more than all"
+
+    lines = [
+        f"Step    {phase['objective']}, {phase['batch_size']} × {phase['seq_len']} tokens; on "
+        f"each chip {phase['microbatches']} × {phase['rows_at_once']} rows, remat {phase['remat']}",
+        f"HBM     {gib('hbm_bytes')} of {limit} GiB per chip: "
+        f"{'fits' if phase['fits'] else 'DOES NOT FIT'}",
+    ]
+    if "state_bytes" in phase:
+        traffic = [
+            f"{n['count']} × {kind}, {n['bytes'] / 2**20:,.0f} MiB"
+            for kind, n in phase["collectives"].items()
+        ]
+        lines[-1] += f" (state {gib('state_bytes')}, temporary {gib('temporary_bytes')})"
+        lines += [
+            f"FLOPs   {phase['model_flops']:.3g} model, {phase['executed_flops']:.3g} executed "
+            f"({phase['executed_flops'] / phase['model_flops']:.2f}×), {phase['attention']} "
+            "attention",
+            f"Traffic {'; '.join(traffic) or 'none'}",
+        ]
+    return lines

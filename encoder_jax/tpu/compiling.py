@@ -1,0 +1,73 @@
+"""Compiles the real train step for a TPU slice, on a machine that has none."""
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+from encoder_jax.batch import Batch, Inputs
+from encoder_jax.runtime import native_stderr_silenced
+from encoder_jax.tpu.slices import Slice
+from encoder_jax.training.mesh import create_mesh
+from encoder_jax.training.phases import Phase
+
+
+def compiler_available() -> bool:
+    return bool(importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"))
+
+
+def absent_devices(tpu: Slice) -> Sequence[Any]:
+    """Descriptions of the slice's chips: enough to compile for, not to run on."""
+    megacore = len(tpu.topology) == 3
+    name = {"v5p": "v5"}.get(tpu.chip.name, tpu.chip.name) + ":" + "x".join(map(str, tpu.topology))
+    # Links wrap around in whole cubes of 4 × 4 × 4, and along a full side of 16 in a flat pod.
+    cubes = megacore and min(tpu.topology) >= 4
+    wrap = [cubes or (not megacore and side == 16) for side in (*tpu.topology, 1)[:3]]
+    with _offline(tpu), native_stderr_silenced():
+        description = topologies.get_topology_desc(
+            name,
+            "tpu",
+            chip_config_name="megacore" if megacore else "default",
+            chips_per_host_bounds=[min(2, tpu.topology[0]), min(2, tpu.topology[1]), 1],
+            num_slices=1,
+            wrap=wrap,
+        )
+    return description.devices
+
+
+@contextlib.contextmanager
+def _offline(tpu: Slice) -> Iterator[None]:
+    """Tells libtpu what it would otherwise ask the cloud's metadata server."""
+    before = dict(os.environ)
+    os.environ.update(
+        TPU_SKIP_MDS_QUERY="1",
+        TPU_WORKER_HOSTNAMES="localhost",
+        TPU_ACCELERATOR_TYPE=tpu.accelerator_type,
+        # No chip is opened, so several plans may run at once.
+        ALLOW_MULTIPLE_LIBTPU_LOAD="1",
+    )
+    os.environ.setdefault("TPU_LOG_DIR", "disabled")
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def compile_step(phase: Phase, devices: Sequence[Any]) -> jax.stages.Compiled:
+    """Raises `jax.errors.JaxRuntimeError` if the step does not fit."""
+    mesh = create_mesh(phase.config.mesh, devices)
+    trainer, shape = phase.trainer(mesh), (phase.config.batch_size, phase.config.seq_len)
+    array = jax.ShapeDtypeStruct
+    inputs = Inputs(*[array(shape, np.int32)] * 4)
+    batch = Batch(inputs, array(shape, bool), array(shape[:1], bool), array(shape[:1], np.int32))
+    scalars = [array((), kind) for kind in (np.uint32, np.int32, np.float32)]
+    with jax.set_mesh(mesh):
+        lowered = trainer.train_step.lower(trainer.shapes, batch, *scalars)
+        with native_stderr_silenced():
+            return lowered.compile()

@@ -1,0 +1,74 @@
+"""Reads figures for one chip out of the text of a compiled program."""
+
+import collections
+import dataclasses
+import math
+import re
+
+_ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
+_COLLECTIVE = re.compile(
+    r" = (?P<result>.*?) (?P<kind>all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)"
+    r"(?P<start>-start)?\(.*?channel_id=(?P<channel>\d+)(?P<rest>.*)"
+)
+_SPLASH = re.compile(r"%splash_mha_(fwd|dkv|dq)\S* = .*?splash_volume_(\d+)", re.DOTALL)
+
+
+@dataclasses.dataclass(frozen=True)
+class Collective:
+    kind: str
+    shapes: tuple[tuple[int, ...], ...]  # Of its results.
+    bytes: int
+    in_loop: bool  # Runs once for each microbatch.
+
+
+def array_shapes(text: str) -> set[tuple[int, ...]]:
+    return {_shape(sizes) for _, _, sizes in _ARRAY.findall(text)}
+
+
+def collectives(text: str) -> list[Collective]:
+    found = {}
+    for match in map(
+        _COLLECTIVE.search, (line for line in text.splitlines() if "channel_id=" in line)
+    ):
+        if match:
+            arrays = [
+                (_shape(sizes), int(bits or 8))
+                for _, bits, sizes in _ARRAY.findall(match["result"])
+            ]
+            # An asynchronous one returns its operand, its result, and some bookkeeping.
+            arrays = arrays[1:2] if match["start"] and match["kind"] != "all-reduce" else arrays
+            size = sum(math.prod(shape) * bits // 8 for shape, bits in arrays)
+            shapes = tuple(shape for shape, _ in arrays)
+            # One that overlaps computation is spelt out in each fusion that advances it.
+            found[match["channel"], shapes] = Collective(
+                match["kind"], shapes, size, "/while/" in match["rest"]
+            )
+    return list(found.values())
+
+
+def collective_totals(text: str, passes: int) -> dict[str, dict[str, int]]:
+    """For each kind, how many run in a step and the bytes of their results."""
+    totals: dict[str, dict[str, int]] = collections.defaultdict(lambda: {"count": 0, "bytes": 0})
+    for collective in collectives(text):
+        times = passes if collective.in_loop else 1
+        totals[collective.kind]["count"] += times
+        totals[collective.kind]["bytes"] += times * collective.bytes
+    return dict(totals)
+
+
+def splash_flops(text: str) -> int:
+    """The matrix products inside the attention kernels, which XLA's own count leaves out."""
+    calls = _SPLASH.findall(text)
+    fused = all(kind != "dq" for kind, _ in calls)
+    # The backward kernels recompute the scores. A fused one also forms the queries' gradient.
+    products = {"fwd": 2, "dq": 3, "dkv": 5 if fused else 4}
+    return sum(2 * products[kind] * int(volume) for kind, volume in calls)
+
+
+def estimated_cycles(text: str) -> int:
+    """The compiler's estimate, which leaves out Pallas kernels and counts a loop once."""
+    return sum(map(int, re.findall(r'"estimated_cycles":"(\d+)"', text)))
+
+
+def _shape(sizes: str) -> tuple[int, ...]:
+    return tuple(int(size) for size in sizes.split(",") if size)
