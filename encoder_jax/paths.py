@@ -30,7 +30,13 @@ def is_remote(path: PathLike) -> bool:
 
 
 def resolve(path: PathLike) -> Path:
-    return Path(path if is_remote(path) else pathlib.Path(path).expanduser().resolve())
+    if not is_remote(path):
+        return Path(pathlib.Path(path).expanduser().resolve())
+    import fsspec.config
+
+    # Other hosts write to the bucket too, so a remembered listing would soon be wrong.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return Path(os.fspath(path).rstrip("/"))
 
 
 def cache_folder() -> Path:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -96,7 +97,7 @@ def tfds_task(name: str, dataset: str, field: str) -> seqio.Task:
             )
         return examples
 
-    source = seqio.TfdsDataSource(dataset, read_only=True)
+    source = seqio.TfdsDataSource(dataset, _data_dir(), read_only=True)
     return seqio.Task(name, source=source, preprocessors=[keep_text], output_features={})
 
 
@@ -140,16 +141,20 @@ def _task_for_dataset(name: str, config: DataConfig) -> seqio.Task:
     default, field = STANDARD_TASKS.get(family, (name, config.text_field))
     name = default if name == family else name
     try:
-        builder = tfds.core.read_only_builder.builder_from_files(name)
+        builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=_data_dir())
     except (tfds.core.registered.DatasetNotFoundError, ValueError):
         raise _not_built(name) from None
     dataset, _, version = builder.info.full_name.rpartition("/")
     return tfds_task(re.sub(r"\W", "_", dataset), f"{dataset}:{version}", field)
 
 
+def _data_dir() -> str:
+    return str(paths.resolve(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"))
+
+
 def _not_built(name: str) -> UserError:
     return UserError(
-        f"The TFDS dataset {name} is not in {tfds.core.file_utils.get_default_data_dir()}. Build "
+        f"The TFDS dataset {name} is not in {_data_dir()}. Build "
         f"it with `tfds build {name}`, or set TFDS_DATA_DIR to the folder or bucket that holds it."
     )
 
@@ -159,8 +164,10 @@ def _source(task: seqio.Task, rate: float, config: DataConfig, definition: str |
         files = {
             s: list(task.source.list_shards(s)) for s in ("train", "validation") if s in task.splits
         }
-    except tfds.core.registered.DatasetNotFoundError:
-        raise _not_built(task.source.tfds_dataset.name) from None
+    except (tfds.core.registered.DatasetNotFoundError, ValueError) as error:
+        if isinstance(task.source, seqio.TfdsDataSource):
+            raise _not_built(task.source.tfds_dataset.name) from None
+        raise UserError(f"The seqio Task {task.name} cannot be read: {error}") from None
     if not files.get("train"):
         raise UserError(f"The seqio Task {task.name} has no train split, or no files in it.")
     shards = [
@@ -182,14 +189,11 @@ def _source(task: seqio.Task, rate: float, config: DataConfig, definition: str |
 def _read(
     task: seqio.Task, split: str, shard: seqio.ShardInfo, config: DataConfig
 ) -> Iterator[str]:
-    examples = task.get_dataset(
-        sequence_length=None,
-        split=split,
-        shuffle=False,
-        seed=0,
-        shard_info=shard,
-        try_in_mem_cache=False,
-    )
+    options = {"split": split, "shuffle": False, "shard_info": shard, "try_in_mem_cache": False}
+    try:
+        examples = task.get_dataset(None, seed=0, **options)
+    except ValueError:  # seqio refuses a seed for a source function that takes none.
+        examples = task.get_dataset(None, **options)
     field = _text_field(task, examples.element_spec, config.text_field)
     is_text = examples.element_spec[field].dtype == tf.string
     if not is_text and shard.index == 0:

@@ -78,7 +78,7 @@ class Tokenizer:
 
     def completed(self, *, mask: bool) -> "Tokenizer":
         """A copy with the tokens that pretraining needs. Existing ids stay as they are."""
-        backend = self._copy()
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
         needed = ("pad", "cls", "sep", "mask") if mask else ("cls", "sep")
         missing = [role for role in needed if role not in self.roles]
         backend.add_special_tokens(
@@ -137,12 +137,14 @@ class Tokenizer:
         )
         paths.write_atomically(folder / "tokenizer.json", self.backend.to_str())
 
-    def _copy(self) -> tokenizers.Tokenizer:
-        return tokenizers.Tokenizer.from_str(self.backend.to_str())
-
     @functools.cached_property
     def _literal(self) -> tokenizers.Tokenizer:
-        backend = self._copy()
+        spec = json.loads(self.backend.to_str())
+        if spec["model"]["type"] == "Unigram":  # It would match them as ordinary pieces.
+            for i in self.special_ids:
+                for piece in spec["model"]["vocab"][i : i + 1]:
+                    piece[0] = "\0" + piece[0]
+        backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
         backend.encode_special_tokens = True
         return backend
 

@@ -7,7 +7,8 @@ import re
 
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
 _COLLECTIVE = re.compile(
-    r" = (?P<result>.*?) (?P<kind>all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)"
+    r" = (?P<result>.*?) "
+    r"(?P<kind>all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)"
     r"(?P<start>-start)?\(.*?channel_id=(?P<channel>\d+)(?P<rest>.*)"
 )
 _SPLASH = re.compile(r"%splash_mha_(fwd|dkv|dq)\S* = .*?splash_volume_(\d+)", re.DOTALL)

@@ -1,0 +1,214 @@
+import json
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from encoder_jax import paths
+from encoder_jax.data import corpus as corpus_module
+from encoder_jax.data import loader, store
+from encoder_jax.data import prepare as prepare_module
+from encoder_jax.data.documents import DataConfig
+from encoder_jax.data.loader import Loader, RowFormat, held_out_batches
+from encoder_jax.data.prepare import prepare
+from encoder_jax.data.store import TokenStore
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import word_piece_backend
+from encoder_jax.data.tokenizer_training import TokenizerConfig
+from encoder_jax.errors import UserError
+
+from support import documents, write_jsonl
+
+
+def numbers(size=5000):
+    """A tokenizer in which the word "17" has id 17."""
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, size))]
+    return Tokenizer(word_piece_backend({name: i for i, name in enumerate(names)}, True))
+
+
+NUMBERS = numbers()
+FORM = RowFormat(8, NUMBERS.vocabulary)
+
+
+def build(folder, docs, holdout=0.0, files=1, tokenizer=NUMBERS):
+    for i in range(files):
+        write_jsonl(
+            folder / "text" / f"{i}.jsonl", [" ".join(map(str, doc)) for doc in docs[i::files]]
+        )
+    return prepare(
+        str(folder / "text"),
+        DataConfig(holdout=holdout),
+        tokenizer,
+        out=paths.Path(folder / "store"),
+    )
+
+
+def rows_of(count):
+    """Documents that each fill one row of `FORM`."""
+    return [[10 + i] * 4 for i in range(count)]
+
+
+def ids(stream):
+    return [i for i in store.token_ids(stream.read(0, stream.length)).tolist() if i >= 0]
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(prepare_module, "PART_ENTRIES", 50)
+    monkeypatch.setattr(prepare_module, "CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr(corpus_module, "SHARD_BYTES", 1)
+
+
+@pytest.mark.parametrize("size", [32_766, 32_767])
+def test_the_largest_id_survives_in_either_width(tmp_path, size):
+    assert ids(build(tmp_path, [[5, size - 1]], tokenizer=numbers(size)).train[0]) == [5, size - 1]
+
+
+@pytest.mark.parametrize("hosts", [1, 2, 4])
+def test_each_row_comes_once_an_epoch_on_any_number_of_hosts(tmp_path, small_parts, hosts):
+    tokens = build(tmp_path, rows_of(103), files=3)
+    loaders = [Loader(tokens, FORM, 8, 1, rows) for rows in np.split(np.arange(8), hosts)]
+    seen = np.concatenate([own(step).inputs.tokens[:, 1] for step in range(26) for own in loaders])
+    alone = Loader(tokens, FORM, 8, 1)
+    assert np.array_equal(
+        seen, np.concatenate([alone(step).inputs.tokens[:, 1] for step in range(26)])
+    )
+    assert sorted(seen[:103]) == sorted(seen[103:206]) == list(range(10, 113))
+    assert seen[:103].tolist() != seen[103:206].tolist()
+    assert not np.array_equal(seen[:8], Loader(tokens, FORM, 8, 2)(0).inputs.tokens[:, 1])
+
+
+def test_a_large_store_is_read_in_blocks_that_hosts_do_not_share(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "SMALL_STORE", 0)
+    monkeypatch.setattr(loader, "BLOCK_ENTRIES", 60)
+    tokens = build(tmp_path, rows_of(400))
+    alone = Loader(tokens, FORM, 8, 0)
+    whole = np.stack([alone(step).inputs.tokens[:, 1] for step in range(50)])
+    assert sorted(whole.ravel()) == list(range(10, 410))
+
+    tokens, reads = TokenStore(tokens.folder), []
+    read = tokens.train[0].read
+    monkeypatch.setattr(tokens.train[0], "read", lambda *where: reads.append(where) or read(*where))
+    host = Loader(tokens, FORM, 8, 0, np.array([2, 3]))
+    for step in range(23, 30):
+        assert np.array_equal(host(step).inputs.tokens[:, 1], whole[step, 2:4])
+    assert {count for _, count in reads} == {60} and len(reads) <= 4  # This round and the next.
+
+
+def test_a_late_batch_takes_the_same_reads_as_an_early_one(tmp_path, monkeypatch):
+    tokens, reads = build(tmp_path, rows_of(103)), []
+    read = tokens.train[0].read
+    monkeypatch.setattr(tokens.train[0], "read", lambda *where: reads.append(where) or read(*where))
+    for step in 10, 1_000_000, 2_000_000_000:
+        reads.clear()
+        assert (Loader(tokens, FORM, 8, 0)(step).inputs.tokens[:, 1] >= 10).all()
+        assert len(reads) == 8
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(277, 64), (3, 4)])
+def test_held_out_rows_count_once_and_hosts_take_equal_steps(tmp_path, count, batch_size):
+    write_jsonl(tmp_path / "text/train.jsonl", ["5 6"])
+    write_jsonl(
+        tmp_path / "text/validation.jsonl", [" ".join(map(str, doc)) for doc in rows_of(count)]
+    )
+    tokens = prepare(str(tmp_path / "text"), DataConfig(), NUMBERS)
+    hosts = [
+        list(held_out_batches(tokens, FORM, batch_size, 1000, rows))
+        for rows in np.split(np.arange(batch_size), 4)
+    ]
+    assert len({len(batches) for batches in hosts}) == 1
+    seen = np.concatenate([batch.inputs.tokens[:, 1] for batches in hosts for batch in batches])
+    assert sorted(seen[seen > 0]) == list(range(10, 10 + count))
+
+
+@pytest.mark.parametrize(
+    ("count", "held"), [(1, 0), (2, 1), (5, 1), (2000, pytest.approx(20, abs=12))]
+)
+def test_held_out_documents_are_apart_from_training(tmp_path, count, held):
+    tokens = build(tmp_path, rows_of(count), holdout=0.01)
+    train, validation = ids(tokens.train[0]), ids(tokens.validation[0])
+    assert tokens.validation[0].documents == held
+    assert not set(train) & set(validation)
+    assert len(train) + len(validation) == 4 * count
+
+
+def test_an_interrupted_preparation_goes_on_from_its_last_part(tmp_path, small_parts, monkeypatch):
+    whole, encode, encoded = build(tmp_path / "whole", rows_of(300)), NUMBERS.encode_documents, []
+
+    def failing(texts):
+        if 200 <= len(encoded) < 210:
+            encoded.extend([None] * 10)
+            raise OSError("The disk went away.")
+        encoded.extend(texts)
+        return encode(texts)
+
+    monkeypatch.setattr(NUMBERS, "encode_documents", failing)
+    with pytest.raises(OSError, match="went away"):
+        build(tmp_path, rows_of(300))
+    with pytest.raises(UserError, match="unfinished"):
+        prepare(str(tmp_path / "store"), DataConfig(), NUMBERS)
+    again = prepare(
+        str(tmp_path / "text"), DataConfig(holdout=0.0), NUMBERS, out=paths.Path(tmp_path / "store")
+    )
+    assert again.fingerprint == whole.fingerprint
+    assert len(encoded) < 330
+
+
+def test_the_cache_is_reused_until_the_text_or_a_setting_changes(tmp_path):
+    file, learn = write_jsonl(tmp_path / "a.jsonl", documents(20)), TokenizerConfig(vocab_size=100)
+    first = prepare(str(file), DataConfig(), learn)
+    written = (first.folder / "store.json").stat().mtime, first.folder
+    again = prepare(str(file), DataConfig(), learn)
+    assert ((again.folder / "store.json").stat().mtime, again.folder) == written
+    assert (
+        prepare(str(shutil.copy(file, tmp_path / "b.jsonl")), DataConfig(), learn).fingerprint
+        == first.fingerprint
+    )
+    assert (
+        prepare(str(file), DataConfig(), TokenizerConfig(vocab_size=99)).fingerprint
+        != first.fingerprint
+    )
+    assert (
+        prepare(str(write_jsonl(file, documents(20, seed=1))), DataConfig(), learn).fingerprint
+        != first.fingerprint
+    )
+
+
+def test_preparation_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare_module, "PART_ENTRIES", 20_000)
+    monkeypatch.setattr(prepare_module, "CHUNK_CHARACTERS", 10_000)
+    tokenizer, peaks = numbers(20), []
+    for count in 100, 200, 2000:
+        file = write_jsonl(tmp_path / f"{count}.jsonl", ["5 6 7 8 " * 50] * count)
+        tracemalloc.start()
+        prepare(str(file), DataConfig(holdout=0.0), tokenizer)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_empty_documents_and_unknown_tokens_are_counted(tmp_path, caplog):
+    prepare(
+        str(write_jsonl(tmp_path / "a.jsonl", ["5 6", "", " ", "what is this"])),
+        DataConfig(),
+        NUMBERS,
+    )
+    assert "2 documents hold no text" in caplog.text
+    assert "unknown to the tokenizer" in caplog.text
+
+
+def test_a_store_is_never_written_over_and_is_checked_when_opened(tmp_path):
+    folder = build(tmp_path, rows_of(9)).folder
+    with pytest.raises(UserError, match="other data"):
+        build(tmp_path, rows_of(8))
+    with pytest.raises(UserError, match="not empty"):
+        prepare(str(tmp_path / "text"), DataConfig(), NUMBERS, out=paths.Path(tmp_path))
+    part = next(folder.glob("parts/*.bin"))
+    part.write_bytes(part.read_bytes()[:-2])
+    with pytest.raises(UserError, match=f"{part.name} is missing or truncated"):
+        TokenStore(folder)
+    manifest = json.loads((folder / "store.json").read_text())
+    (folder / "store.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(UserError, match="format version 99"):
+        TokenStore(folder)

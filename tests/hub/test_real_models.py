@@ -1,0 +1,169 @@
+"""Published weights and tokenizers. These skip where the hub cannot be reached."""
+
+import numpy as np
+import pytest
+
+import encoder_jax
+from encoder_jax import UserError
+from encoder_jax.data.tokenizer_files import load_tokenizer
+
+from references import download, token_logits, torch, transformers, unpadded
+from support import config, metrics, python
+
+TINY, GPT2 = "google/bert_uncased_L-2_H-128_A-2", "distilbert/distilgpt2"
+LARGER = [
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "answerdotai/ModernBERT-base",
+]
+SINGLES = ["Hello, world!", "The naïve café owner paid 12.50 € for 東京 tea, unbelievably.", "a"]
+PAIRS = [("Where is Paris?", "Paris is the capital of France."), ("Yes.", "No, not at all.")]
+
+
+def both(name, auto="AutoModelForMaskedLM"):
+    folder = download(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    auto = "AutoModelForCausalLM" if name == GPT2 else auto
+    return (
+        encoder_jax.load(name),
+        getattr(transformers, auto).from_pretrained(folder, dtype=torch.float32),
+        tokenizer,
+    )
+
+
+@pytest.mark.parametrize(
+    "name", [TINY, GPT2, *(pytest.param(name, marks=pytest.mark.slow) for name in LARGER)]
+)
+@torch.no_grad()
+def test_hidden_states_and_logits(name):
+    ours, theirs, tokenizer = both(name)
+    long = [["Local attention sees only its neighbours; global layers see all. " * 77]] * (
+        "ModernBERT" in name
+    )
+    for texts in SINGLES, PAIRS, *long:
+        inputs = tokenizer(texts, padding=True, return_tensors="pt")
+        if name == GPT2:
+            inputs.pop("token_type_ids", None)
+        out, mask = theirs(**inputs, output_hidden_states=True), inputs["attention_mask"]
+        assert texts not in long or mask.sum() > 1000
+        assert np.array_equal(
+            ours.tokenize(texts).tokens * mask.numpy(), inputs["input_ids"] * mask
+        )
+        found = ours.features(texts, layers="all")
+        pairs = [
+            ([x[layer] for x in found], unpadded(states, mask))
+            for layer, states in enumerate(out.hidden_states)
+        ]
+        pairs.append((token_logits(ours, texts), unpadded(out.logits, mask)))
+        errors = [
+            np.abs(a - b).max() / max(1, np.abs(b).max())
+            for pair in pairs
+            for a, b in zip(*pair, strict=True)
+        ]
+        print(f"{name}: largest error {max(errors):.1e}")
+        assert max(errors) < 1e-4
+
+
+@torch.no_grad()
+def test_fill_mask_and_pseudo_log_likelihood():
+    ours, theirs, tokenizer = both(TINY)
+    text = "The [MASK] of France is Paris."
+    expected = transformers.pipeline("fill-mask", model=theirs, tokenizer=tokenizer)(text)
+    ((found,),) = ours.fill_mask([text])
+    assert [(c.id, c.token) for c in found] == [(e["token"], e["token_str"]) for e in expected]
+    assert [c.probability for c in found] == pytest.approx([e["score"] for e in expected], rel=1e-3)
+
+    for text, score in zip(SINGLES, ours.score(SINGLES), strict=True):
+        ids = tokenizer(text, return_tensors="pt")["input_ids"][0]
+        inner = torch.arange(1, len(ids) - 1)
+        rows = ids.repeat(len(inner), 1)
+        rows[inner - 1, inner] = tokenizer.mask_token_id
+        assert score == pytest.approx(
+            float(theirs(rows).logits.log_softmax(-1)[inner - 1, inner, ids[inner]].sum()), rel=1e-4
+        )
+
+
+@torch.no_grad()
+def test_causal_scores_and_greedy_continuations():
+    ours, theirs, tokenizer = both(GPT2)
+    prompts = SINGLES[:2]
+    for text, score, more in zip(
+        prompts, ours.score(prompts), ours.generate(prompts, 6), strict=True
+    ):
+        ids = tokenizer(text, return_tensors="pt")["input_ids"]
+        started = torch.cat([torch.tensor([[tokenizer.bos_token_id]]), ids], 1)
+        assert score == pytest.approx(
+            -float(theirs(started, labels=started).loss) * ids.shape[1], rel=1e-4
+        )
+        assert text + more == tokenizer.decode(
+            theirs.generate(ids, max_new_tokens=6, do_sample=False)[0], skip_special_tokens=True
+        )
+
+
+def test_continuing_bert_starts_from_what_it_knows(corpus, tmp_path):
+    download(TINY)
+    encoder_jax.pretrain(
+        config(steps=5, optimizer__learning_rate=1e-5), corpus, tmp_path, model=TINY
+    )
+    assert metrics(tmp_path)[0]["loss"] < 7 < np.log(30522)
+    assert (
+        encoder_jax.load(tmp_path).fill_mask(["The United [MASK] of America."])[0][0][0].token
+        == "states"
+    )
+
+
+@pytest.mark.slow
+def test_published_task_heads():
+    sentiment = encoder_jax.load(
+        download("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    )
+    assert [p.label for p in sentiment.classify(["A dull mess.", "A delight."])] == [
+        "NEGATIVE",
+        "POSITIVE",
+    ]
+    words = ["it", "rained", "and"] * 200 + ["Angela", "Merkel", "visited", "Ouagadougou", "."]
+    (tags,) = encoder_jax.load(download("dslim/bert-base-NER")).tag([words])
+    assert tags == ["O"] * 600 + ["B-PER", "I-PER", "O", "B-LOC", "O"]
+    context = (
+        "It rained all day. " * 150
+        + "The bridge was opened in 1932 by the mayor. "
+        + "It rained. " * 50
+    )
+    found = encoder_jax.load(download("distilbert/distilbert-base-cased-distilled-squad")).answer(
+        "When was the bridge opened?", context
+    )
+    assert found.text == context[found.start : found.end] == "1932"
+
+
+@pytest.mark.slow
+def test_roberta_fills_masks_and_its_older_files_give_the_same_tokens(tmp_path):
+    folder = download("FacebookAI/roberta-base")
+    model = encoder_jax.load(folder)
+    assert model.fill_mask(["The capital of France is [MASK]."])[0][0][0].token == "Paris"
+    with pytest.raises(UserError, match="at most 512"):
+        model.tokenize(["a"], length=513)
+    for name in "vocab.json", "merges.txt":
+        (folder / name).copy(tmp_path / name)
+    older, newer = load_tokenizer(tmp_path).backend, load_tokenizer(folder).backend
+    assert all(older.encode(*pair).ids == newer.encode(*pair).ids for pair in [*PAIRS, SINGLES[:2]])
+
+
+@pytest.mark.slow
+def test_loading_bert_base_takes_little_more_memory_than_its_file():
+    folder = download("google-bert/bert-base-uncased")
+    script = """
+import re, sys, jax, encoder_jax
+def memory(kind):
+    return 1024 * int(re.search(kind + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+load = encoder_jax.load
+jax.numpy.zeros(1).block_until_ready()
+idle = memory("VmRSS")
+load(sys.argv[1]).features(["Hello."])
+print(memory("VmHWM") - idle)
+"""
+    ratio = int(python(script, folder)) / (folder / "model.safetensors").stat().length
+    print(f"Peak memory: {ratio:.2f} × the file")
+    assert 0.9 < ratio < 2.5

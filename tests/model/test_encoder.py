@@ -1,0 +1,114 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.model import Encoder, cost
+from encoder_jax.model.network import Blueprint
+from encoder_jax.model.precision import add_bias, contract
+
+from support import BLOCKS, assert_close, batch_of, keys, random_batch, random_network, small
+
+A, OTHER_A, B = [7, 8, 9, 10, 11], [20, 21, 22, 23, 24], list(range(30, 41))
+
+
+def encode(config, inputs, dropout=None):
+    blueprint, params = random_network(lambda rngs: Encoder(config, rngs))
+    return np.asarray(jax.jit(lambda p: blueprint.assemble(p)(inputs, dropout))(params))
+
+
+@pytest.mark.parametrize(
+    ("block", "causal"),
+    [*((block, False) for block in BLOCKS), ("bert", True), ("modernbert", True)],
+)
+def test_a_packed_document_is_encoded_as_if_alone(block, causal):
+    hidden = encode(small(block, causal=causal), batch_of([[A, B], [OTHER_A, B], [B]], 24).inputs)
+    assert_close(hidden[0, 7:20], hidden[2, :13], 1e-5)
+    assert_close(hidden[1, 7:20], hidden[2, :13], 1e-5)
+    assert np.abs(hidden[0, :7] - hidden[1, :7]).max() > 0.1
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_only_a_bidirectional_model_sees_ahead(causal):
+    hidden = encode(small(causal=causal), batch_of([[[7, 8, 9]], [[7, 8, 10]]], 8).inputs)
+    assert np.array_equal(hidden[0, :3], hidden[1, :3]) == causal
+
+
+def test_a_position_past_the_table_is_not_clamped():
+    assert np.isnan(encode(small(max_length=8), batch_of([[B]], 16).inputs)).any()
+
+
+@pytest.mark.parametrize("block", ["bert", "modernbert"])
+def test_padding_stays_finite_in_bfloat16(block):
+    config, inputs = small(block, dtype="bfloat16"), batch_of([[], [[7]]], 32).inputs
+    blueprint, params = random_network(lambda rngs: Encoder(config, rngs))
+    value, gradients = jax.jit(
+        jax.value_and_grad(lambda p: jnp.square(blueprint.assemble(p)(inputs)).sum())
+    )(params)
+    assert np.isfinite(float(value))
+    assert all(g.dtype == np.float32 and np.isfinite(g).all() for g in gradients.values())
+
+
+def test_bfloat16_products_and_their_gradients_are_summed_in_float32():
+    rng = np.random.default_rng(0)
+    # Small integers are exact in bfloat16. Their sums are not.
+    x, w, b, g = (
+        rng.integers(-99, 99, s).astype(np.float32)
+        for s in [(4, 32, 16), (16, 8), (8,), (4, 32, 8)]
+    )
+    value, pull = jax.vjp(
+        lambda x, w, b: add_bias(contract("bti,io->bto", x, w, "bfloat16"), b, "bfloat16"), x, w, b
+    )
+    assert_close(
+        [value, *pull(g)], [x @ w + b, g @ w.T, np.einsum("bti,bto->io", x, g), g.sum((0, 1))], 0
+    )
+
+
+@pytest.mark.parametrize("remat", ["dots", "full"])
+def test_rematerialisation_changes_no_gradient(remat):
+    def gradients(config):
+        blueprint, params = random_network(lambda rngs: Encoder(config, rngs))
+        loss = jax.grad(
+            lambda p: jnp.sin(blueprint.assemble(p)(random_batch().inputs, keys(8))).mean()
+        )
+        return jax.jit(loss)(params), str(jax.make_jaxpr(loss)(params))
+
+    plain, _ = gradients(small("modernbert", dropout=0.1))
+    recomputed, program = gradients(small("modernbert", dropout=0.1, remat=remat))
+    assert "remat" in program or "checkpoint" in program
+    assert_close(recomputed, plain, 1e-6)
+
+
+def test_dropout_follows_the_row_and_not_the_batch():
+    config, inputs, row_keys = small(dropout=0.3), random_batch().inputs, keys(8)
+    whole = encode(config, inputs, row_keys)
+    assert_close(
+        encode(config, jax.tree.map(lambda x: x[5:], inputs), row_keys[5:]), whole[5:], 1e-5
+    )
+    assert np.abs(whole - encode(config, inputs)).max() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "published"),
+    [
+        ("bert_base", {}, 109_482_240),
+        ("bert_large", {}, 335_141_888),
+        ("bert_base", {"layers": 4, "width": 256, "heads": 4, "mlp_width": 1024}, 11_170_560),
+        (
+            "roberta_base",
+            {"pooler": True},
+            124_645_632,
+        ),  # The published count has an unused pooler.
+        ("electra_small", {}, 13_483_008),
+        ("electra_base", {}, 108_891_648),
+        ("deberta_v3_base", {}, 183_831_552),
+        ("modernbert_base", {}, 149_014_272),
+    ],
+)
+def test_parameter_counts_are_the_published_ones(preset, changes, published):
+    run = RunConfig.of(preset)
+    config = dataclasses.replace(run.model, vocab_size=run.tokenizer.vocab_size, **changes)
+    assert cost.parameter_count(Blueprint(lambda rngs: Encoder(config, rngs)), config) == published

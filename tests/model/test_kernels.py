@@ -1,0 +1,88 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from encoder_jax.config.schema import MeshConfig
+from encoder_jax.errors import UserError
+from encoder_jax.model.attention import choose_kernel
+from encoder_jax.model.kernels import Reach, xla_attention
+from encoder_jax.model.splash import splash_attention
+from encoder_jax.training.mesh import create_mesh
+
+from support import assert_close, small
+
+REACHES = [Reach(False, None), Reach(True, None), Reach(False, 9), Reach(True, 9)]
+
+
+def operands(rows, length, heads=2, size=8):
+    rng = np.random.default_rng(0)
+    q, k, v, cotangent = rng.normal(0, 0.7, (4, rows, heads, length, size)).astype(np.float32)
+    segments = 1 + np.cumsum(rng.random((rows, length)) < 3 / length, axis=1, dtype=np.int32)
+    segments[0, -length // 4 :] = 0
+    return q, k, v, segments, cotangent
+
+
+def with_gradients(kernel, reach, q, k, v, segments, cotangent):
+    def run(q, k, v):
+        out, pull = jax.vjp(lambda *qkv: kernel(*qkv, jnp.asarray(segments), reach), q, k, v)
+        return out, pull(cotangent)
+
+    return jax.jit(run)(q, k, v)
+
+
+def jax_attention(q, k, v, segments, reach):
+    out = jax.nn.dot_product_attention(
+        *(x.swapaxes(1, 2) for x in (q, k, v)),
+        mask=(segments[:, :, None] == segments[:, None])[:, None],
+        scale=1.0,
+        is_causal=reach.causal,
+        local_window_size=reach.radius,
+    )
+    return out.swapaxes(1, 2)
+
+
+@pytest.mark.parametrize("length", [20, 50])  # Dense, and in bands that do not divide the length.
+@pytest.mark.parametrize("reach", REACHES, ids=str)
+def test_xla_attention_equals_jaxs_own(reach, length):
+    inputs = operands(2, length)
+    assert_close(
+        with_gradients(xla_attention, reach, *inputs),
+        with_gradients(jax_attention, reach, *inputs),
+        1e-5,
+    )
+
+
+@pytest.mark.parametrize("length", [128, 384])  # One block and the fused backward pass; several.
+@pytest.mark.parametrize("reach", REACHES, ids=str)
+def test_splash_equals_xla(reach, length):
+    inputs = operands(2, length, size=64)
+    inputs = (inputs[0] / 8, *inputs[1:])
+    assert_close(
+        with_gradients(splash_attention, reach, *inputs),
+        with_gradients(xla_attention, reach, *inputs),
+        1e-5,
+    )
+
+
+def test_splash_on_a_mesh_equals_xla():
+    inputs = operands(4, 128)
+    with jax.set_mesh(create_mesh(MeshConfig(2, 2, 2))):
+        sharded = with_gradients(splash_attention, REACHES[2], *inputs)
+    assert_close(sharded, with_gradients(xla_attention, REACHES[2], *inputs), 1e-5)
+
+
+def test_local_attention_costs_in_proportion_to_length():
+    def flops(length):
+        lowered = jax.jit(xla_attention, static_argnums=4).lower(
+            *operands(1, length)[:4], Reach(False, 16)
+        )
+        return lowered.compile().cost_analysis()["flops"]
+
+    assert flops(2048) / flops(256) == pytest.approx(8, rel=0.05)
+
+
+def test_splash_is_refused_where_it_cannot_run():
+    assert choose_kernel(small(dtype="bfloat16"), 128) is xla_attention
+    with pytest.raises(UserError, match="multiple of 128"):
+        choose_kernel(small(attention="splash"), 100)

@@ -1,0 +1,96 @@
+"""Corpora, stores, runs and the compilation cache on gs://, against an emulator."""
+
+import json
+
+import pytest
+
+import encoder_jax
+
+from bucket import emulated_bucket
+from support import MICRO, finish, metrics, python, start
+
+PRELUDE = "import json, sys\nfrom encoder_jax import UserError, paths\n"
+
+
+@pytest.fixture
+def bucket(corpus):
+    with emulated_bucket() as proxy:
+        upload = "paths.resolve('gs://bucket/text/a.jsonl').write_text(open(sys.argv[1]).read())"
+        python(PRELUDE + upload, corpus, **proxy.environment)
+        yield proxy
+
+
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_whole_run_in_a_bucket_that_is_slow_and_fails(bucket, pod, trained, hosts):
+    bucket.fail_every, bucket.slow_every = 53, 31
+    places = [
+        "--data=gs://bucket/text",
+        "--workdir=gs://bucket/run",
+        "--cache=gs://bucket/run/cache",
+    ]
+    arguments = ["pretrain", "--config", MICRO, *places, "--config.keep_checkpoints=1", "--json"]
+    processes = (
+        pod(hosts, *arguments, **bucket.environment)
+        if hosts > 1
+        else [start(*arguments, **bucket.environment)]
+    )
+    outputs = [finish(process) for process in processes]
+    assert json.loads(outputs[0][0])["loss"] == pytest.approx(
+        metrics(trained())[-1]["loss"], rel=1e-5
+    )
+    assert bucket.failures >= 3
+
+    bucket.fail_every = bucket.slow_every = 0
+    script = """
+import encoder_jax
+run, folders = paths.resolve("gs://bucket/run"), ("checkpoints", "tensorboard", "cache/compiled")
+encoder_jax.load(run).export("gs://bucket/export")
+print(json.dumps({
+    "lines": len((run / "metrics.jsonl").read_text().splitlines()),
+    "locked": (run / ".lock").exists(),
+    "best": encoder_jax.load("gs://bucket/export").fill_mask(["the [MASK]"])[0][0][0].probability,
+    **{name: [p.name for p in paths.visible_entries(run / name)] for name in folders},
+}))
+"""
+    found = json.loads(python(PRELUDE + script, **bucket.environment))
+    assert (found["lines"], found["locked"], found["checkpoints"]) == (4, False, ["20"])
+    assert found["tensorboard"] and any("train_step" in name for name in found["cache/compiled"])
+    assert found["best"] == pytest.approx(
+        encoder_jax.load(trained()).fill_mask(["the [MASK]"])[0][0][0].probability, rel=1e-3
+    )
+
+
+def test_a_large_store_is_read_with_one_request_for_each_block(bucket):
+    script = """
+import numpy as np
+from encoder_jax.data import loader, prepare
+loader.SMALL_STORE, loader.BLOCK_ENTRIES = 0, 600
+settings = prepare.DataConfig(holdout=0.0), prepare.TokenizerConfig(vocab_size=160)
+def batches(out):
+    store = prepare.prepare("gs://bucket/text/*.jsonl", *settings, out=out)
+    own = loader.Loader(store, loader.RowFormat(32, store.tokenizer.vocabulary), 4, 0, np.arange(2))
+    return [own(step).inputs.tokens for step in range(60)]
+assert np.array_equal(batches(paths.resolve("gs://bucket/store")), batches(None))
+"""
+    bucket.slow_every = 5
+    python(PRELUDE + script, **bucket.environment)
+    reads = [span for method, path, span in bucket.requests if method == "GET" and ".bin" in path]
+    assert 6 <= len(reads) <= 8 and all(reads)  # Two lanes; three rounds, and one ahead.
+
+
+def test_a_lease_keeps_a_second_run_out_until_its_holder_dies(bucket):
+    script = """
+from encoder_jax.training import lock
+lock.LEASE_SECONDS, folder = 2.0, paths.resolve("gs://bucket/run")
+with lock.exclusive(folder):
+    try:
+        with lock.exclusive(folder):
+            print("entered twice")
+    except UserError as error:
+        print(error)
+(folder / ".lock").write_bytes(b"left by a host that was preempted")
+with lock.exclusive(folder):
+    print("taken over")
+"""
+    refused, taken = python(PRELUDE + script, **bucket.environment).splitlines()
+    assert "in use by another run" in refused and taken == "taken over"

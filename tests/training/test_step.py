@@ -1,0 +1,152 @@
+import functools
+import math
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from encoder_jax import objectives
+from encoder_jax.config.schema import MeshConfig, RunConfig
+from encoder_jax.errors import UserError
+from encoder_jax.objectives import ObjectiveConfig
+from encoder_jax.training.mesh import count_passes, create_mesh, put_rows
+from encoder_jax.training.optimizer import create_optimizer, learning_rate
+from encoder_jax.training.step import Trainer
+
+from support import VOCABULARY, assert_close, batch_of, config, random_batch, random_network, small
+
+CASES = {
+    "mlm": (small(), ObjectiveConfig(pairs="sentence_order", selection="span", mask_rate=0.3)),
+    "rtd": (
+        small("modernbert"),
+        ObjectiveConfig(name="rtd", embeddings="disentangled", rtd_weight=2.0),
+    ),
+    "causal": (small("modernbert"), ObjectiveConfig(name="causal")),
+    "dropout": (small(dropout=0.2), ObjectiveConfig()),
+}
+
+
+def one_step(case, batch, shape=(1, 1, 1), passes=1):
+    """The terms and the gradient of the real train step: with plain SGD, that is the update."""
+    model, settings = CASES[case]
+    objective = objectives.create(settings, model, VOCABULARY)
+    mesh = create_mesh(MeshConfig(*shape), jax.devices()[: math.prod(shape)])
+    trainer, (_, params) = (
+        Trainer(objective, optax.sgd(1.0), mesh, passes),
+        random_network(objective.build),
+    )
+    state = trainer.initial_state(0, params)
+    with jax.set_mesh(mesh):
+        rows = put_rows(mesh, batch, len(batch.continues))
+        state, report = trainer.train_step(state, rows, np.uint32(1), np.int32(7), np.float32(1))
+    losses = {name: report.terms[name] for name in objective.weights}
+    return (
+        jax.device_get(losses),
+        {name: params[name] - np.asarray(state.params[name]) for name in params},
+        state,
+    )
+
+
+@functools.cache
+def reference(case):
+    return one_step(case, random_batch(16))[:2]
+
+
+@pytest.mark.parametrize(
+    ("case", "shape", "passes"),
+    [
+        ("mlm", (8, 1, 1), 1),
+        ("mlm", (1, 8, 1), 1),
+        ("mlm", (1, 1, 8), 1),
+        ("mlm", (1, 1, 1), 4),
+        ("mlm", (8, 1, 1), 2),
+        ("rtd", (2, 2, 2), 2),
+        ("causal", (2, 2, 2), 1),
+        ("dropout", (2, 2, 2), 2),
+    ],
+    ids=str,
+)
+def test_any_mesh_and_microbatch_gives_the_same_loss_and_gradients(case, shape, passes):
+    losses, gradients, state = one_step(case, random_batch(16), shape, passes)
+    assert_close((losses, gradients), reference(case), 1e-5)
+    assert max(np.abs(gradient).max() for gradient in gradients.values()) > 0.01
+    kernel = state.params["encoder/stack/blocks/0/mlp/up/kernel"]
+    assert kernel.addressable_shards[0].data.shape == (16 // shape[1], 24 // shape[2])
+
+
+def test_packed_rows_train_like_separate_ones():
+    docs = [list(range(5 + i, 9 + 2 * i)) for i in range(4)]
+    packed, apart = batch_of([docs[:2], docs[2:]], 24), batch_of([[doc] for doc in docs], 24)
+    assert_close(one_step("causal", packed)[:2], one_step("causal", apart)[:2], 1e-5)
+
+
+def test_microbatches_and_meshes_that_do_not_divide():
+    mesh = create_mesh(MeshConfig(fsdp=2, tensor=2))
+    assert [count_passes(mesh, 24, 10, limit) for limit in (0, 60, 59, 20, 5)] == [1, 1, 2, 3, 6]
+    with pytest.raises(UserError, match="batch_size is 6"):
+        count_passes(mesh, 6, 10, 0)
+    with pytest.raises(UserError, match="number of devices, 8"):
+        create_mesh(MeshConfig(fsdp=3))
+
+
+def optimizer_settings(**changes):
+    return RunConfig.of(
+        config(**{f"optimizer__{key}": value for key, value in changes.items()})
+    ).optimizer
+
+
+@pytest.mark.parametrize(
+    ("schedule", "after_warmup"),
+    [
+        ("linear", optax.linear_schedule(2.0, 0.2, 90)),
+        ("cosine", optax.cosine_decay_schedule(2.0, 90, alpha=0.1)),
+        ("wsd", lambda step: 2.0 - 1.8 * math.sqrt(max(0, step - 70) / 20)),
+    ],
+)
+def test_schedules(schedule, after_warmup):
+    settings = optimizer_settings(
+        schedule=schedule, learning_rate=2.0, warmup=0.1, decay=0.2, final_share=0.1
+    )
+    expected = [0.2 * (step + 1) for step in range(10)] + [
+        float(after_warmup(step)) for step in range(90)
+    ]
+    assert [learning_rate(settings, step, 100) for step in range(100)] == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_biases_and_norms_are_not_decayed(name):
+    params = {
+        key: np.ones((4, 4) if "kernel" in key else 4, np.float32)
+        for key in ("a/blocks/0/kernel", "a/kernel", "a/bias", "a/scale")
+    }
+    optimizer = create_optimizer(optimizer_settings(name=name, weight_decay=0.5))
+    updates, _ = optimizer.update(optax.tree.zeros_like(params), optimizer.init(params), params)
+    assert {key: float(update.mean()) for key, update in updates.items()} == dict(
+        zip(params, [-0.5, -0.5, 0, 0], strict=True)
+    )
+
+
+def test_muon_orthogonalizes_only_the_blocks_matrices():
+    gradient = np.outer(np.arange(1, 9), np.ones(8)).astype(np.float32) + np.eye(
+        8, dtype=np.float32
+    )
+    params = {"a/blocks/0/kernel": gradient, "embeddings/tokens": gradient}
+    optimizer = create_optimizer(optimizer_settings(name="muon", weight_decay=0.0))
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    assert np.linalg.cond(updates["a/blocks/0/kernel"]) < 2 < np.linalg.cond(gradient) / 10
+    assert_close(updates["embeddings/tokens"], -np.ones((8, 8)), 1e-3)
+
+
+def test_small_updates_add_up_under_bfloat16_compute():
+    objective = objectives.create(ObjectiveConfig(), small(dtype="bfloat16", layers=1), VOCABULARY)
+    mesh = create_mesh(MeshConfig(), jax.devices()[:1])
+    steady = optax.stateless(lambda gradients, _: optax.tree.ones_like(gradients))
+    trainer = Trainer(objective, optax.chain(optax.scale_by_adam(), steady), mesh)
+    state, batch = trainer.initial_state(0), put_rows(mesh, random_batch(1, 8), 1)
+    for step in range(1000):
+        state, _ = trainer.train_step(state, batch, np.uint32(0), np.int32(step), np.float32(1e-5))
+    assert np.asarray(state.params["language/norm/scale"]) == pytest.approx(1.01, abs=1e-4)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(state) if leaf.ndim} == {"float32"}
