@@ -139,6 +139,13 @@ def read_remote(path: Path, start: int | None = None, stop: int | None = None) -
     return _bucket().cat_file(str(path), start=start, end=stop)
 
 
+def move_folder(source: Path, target: Path) -> None:
+    if is_remote(source):
+        _bucket().mv(str(source), str(target), recursive=True)
+    else:
+        source.rename(target)
+
+
 def file_sizes(folder: Path) -> dict[str, int]:
     """The size of each file by name, in one listing."""
     if not folder.exists():

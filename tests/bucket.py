@@ -4,8 +4,10 @@ import contextlib
 import http.client
 import http.server
 import itertools
+import json
 import threading
 import time
+import urllib.parse
 
 from gcp_storage_emulator.server import create_server
 
@@ -41,14 +43,39 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if proxy.fail_every and number % proxy.fail_every == 0:
             proxy.failures += 1
             return self.answer(503, [], b'{"error": {"code": 503, "message": "Backend Error"}}')
-        with (
-            proxy.turn,
-            contextlib.closing(http.client.HTTPConnection("127.0.0.1", proxy.backend)) as backend,
+        with proxy.turn:
+            self.answer(*self.with_generations(body))
+
+    def with_generations(self, body):
+        """Adds what TensorStore relies on and the emulator lacks: an object's generation."""
+        url = urllib.parse.urlparse(self.path)
+        query = dict(urllib.parse.parse_qsl(url.query))
+        if query.get("alt") != "media" and not {"ifGenerationMatch", "ifGenerationNotMatch"} & set(
+            query
         ):
-            backend.request(self.command, self.path, body, dict(self.headers))
+            return self.ask(self.command, self.path, body, self.headers)
+        name = (
+            urllib.parse.quote(query["name"], safe="")
+            if "name" in query
+            else url.path.partition("/o/")[2]
+        )
+        status, _, about = self.ask("GET", f"/storage/v1/b/bucket/o/{name}")
+        generation = json.loads(about)["generation"] if status == 200 else "0"
+        if status == 200 or self.command == "POST":
+            if query.get("ifGenerationMatch", generation) != generation:
+                return 412, [], b""
+            if query.get("ifGenerationNotMatch") == generation:
+                return 304, [], b""
+        status, headers, content = self.ask(self.command, self.path, body, self.headers)
+        return status, [*headers, ("x-goog-generation", generation)], content
+
+    def ask(self, method, path, body=None, headers=()):
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.server.backend)
+        ) as backend:
+            backend.request(method, path, body, dict(headers))
             response = backend.getresponse()
-            content = response.read()
-        self.answer(response.status, response.getheaders(), content)
+            return response.status, response.getheaders(), response.read()
 
     def answer(self, status, headers, content):
         self.send_response_only(status)

@@ -95,8 +95,8 @@ def test_prepare_inspect_pretrain_predict(capsys, corpus, tmp_path):
         (["--config.model.attention=splash"], "multiple of 128"),
         (["--tokenizer", "absent.json"], "no file or folder absent.json"),
         (
-            ["--tokenizer", "vocab.txt", "--config.tokenizer.kind=bpe"],
-            "tokenizer.kind has no effect",
+            ["--tokenizer", "vocab.txt", "--config.tokenizer.vocab_size=99"],
+            "vocab_size has no effect",
         ),
         (["--model", "/absent", "--config.model.width=8"], "model.width has no effect"),
         (["--hosts=2"], "go together"),

@@ -85,7 +85,7 @@ def read_architecture(config: Json, family: Family, tensors: Collection[str]) ->
     heads = tuple(stock_head(family, config, kind, _labels(config, kind)) for kind in kinds)
     names, has_task = family.language(config), bool(set(kinds) - {"pair"})
     language = declared.endswith(("ForMaskedLM", family.causal_suffix)) or (
-        not has_task and (present(names["hidden"]) if names else True)
+        not has_task and (present(names["hidden"]) if names else not declared)
     )
     if language and config.get("tie_word_embeddings") is False:
         raise UserError(

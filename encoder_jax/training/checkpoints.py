@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,11 +70,30 @@ def _reading(path: paths.Path) -> Iterator[None]:
         ) from error
 
 
+def _set_aside_unmarked(folder: paths.Path) -> None:
+    """A step that was copied without its marker would be deleted by Orbax, or block a save."""
+    steps = [entry for entry in paths.visible_entries(folder) if entry.name.isdecimal()]
+    for entry in sorted(steps, key=lambda entry: -int(entry.name)):
+        if (entry / _COMMIT_MARKER).exists():
+            return
+        # In a bucket, a save that was simply killed looks the same, but for its commit time.
+        notes = entry / "_CHECKPOINT_METADATA"
+        if not paths.is_remote(folder) or (
+            notes.exists() and paths.read_json(notes).get("commit_timestamp_nsecs")
+        ):
+            aside = folder.parent / "unfinished" / f"{entry.name}-{time.time():.0f}"
+            paths.make_folder(aside.parent)
+            paths.move_folder(entry, aside)
+            log.warning("Moved %s to %s.", entry, aside)
+
+
 class Checkpoints:
     """Saves in the background. Every host must make the same calls."""
 
     def __init__(self, folder: paths.Path, keep: int):
         self.folder = folder
+        if jax.process_index() == 0:
+            _set_aside_unmarked(folder)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=checkpoint_managers.LatestN(keep or None),
             cleanup_tmp_directories=True,
@@ -122,6 +142,6 @@ class Checkpoints:
             )
             raise RunError(
                 f"Could not write a checkpoint in {self.folder}: "
-                f"{cause[0] if cause else str(error)[:300]}. The last good one is untouched, and "
+                f"{cause[0] if cause else str(error)[:600]}. The last good one is untouched, and "
                 "the same command resumes from it."
             ) from error

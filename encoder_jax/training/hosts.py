@@ -68,5 +68,13 @@ def join(coordinator: str | None, count: int | None, index: int | None, timeout:
         )
     finally:
         watchdog.cancel()
+    _reserve_stdout()
     # JAX's handler would swallow the signal. The training loop installs its own.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _reserve_stdout() -> None:
+    """Native collectives announce their connections on standard output, which is for results."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -77,7 +77,9 @@ class Trainer:
 
     def initial_state(self, seed: int, given: Params | None = None) -> State:
         """Random weights, except for those in `given`."""
-        params = self.blueprint.initialize(jax.random.key(seed)) | (given or {})
+        params = given or {}
+        if self.blueprint.shapes.keys() - params.keys():
+            params = self.blueprint.initialize(jax.random.key(seed)) | params
         params = {
             name: put_whole(params[name], sharding)
             for name, sharding in self.shardings.params.items()

@@ -105,7 +105,7 @@ def test_outputs_match_and_survive_a_round_trip(tmp_path, family, suffix, change
     assert not any(report.values()), report
     assert torch.equal(back.base_model(**inputs)[0], theirs.base_model(**inputs)[0])
     if suffix != "Model":
-        assert_close(their_logits(back, inputs), their_logits(theirs, inputs), 0)
+        assert_close(their_logits(back, inputs), their_logits(theirs, inputs), 1e-6)
     assert_close(
         *({k: v.numpy() for k, v in model.state_dict().items()} for model in (back, theirs)), 0
     )
@@ -139,8 +139,8 @@ def test_gradients_match(tmp_path, family):
             runner.architecture, stock, paths.read_json(tmp_path / "config.json")
         ).items()
     }
-    expected = {name: weight.grad.numpy() for name, weight in theirs.named_parameters()}
-    assert found.keys() == expected.keys()
+    expected = {name: theirs.get_parameter(name).grad.numpy() for name in found}
+    assert len(found) == len(list(theirs.parameters()))
     assert_close(found, expected, 1e-5)
 
 

@@ -43,17 +43,23 @@ def test_a_whole_run_in_a_bucket_that_is_slow_and_fails(bucket, pod, trained, ho
     bucket.fail_every = bucket.slow_every = 0
     script = """
 import encoder_jax
-run, folders = paths.resolve("gs://bucket/run"), ("checkpoints", "tensorboard", "cache/compiled")
+from encoder_jax.training import checkpoints
+run, folders = paths.resolve("gs://bucket/run"), ("unfinished", "tensorboard", "cache/compiled")
 encoder_jax.load(run).export("gs://bucket/export")
+steps = checkpoints.complete_steps(run / "checkpoints")
+(run / "checkpoints/20/commit_success.txt").unlink()
+checkpoints.Checkpoints(run / "checkpoints", 1).close()
 print(json.dumps({
     "lines": len((run / "metrics.jsonl").read_text().splitlines()),
+    "steps": steps,
     "locked": (run / ".lock").exists(),
     "best": encoder_jax.load("gs://bucket/export").fill_mask(["the [MASK]"])[0][0][0].probability,
     **{name: [p.name for p in paths.visible_entries(run / name)] for name in folders},
 }))
 """
     found = json.loads(python(PRELUDE + script, **bucket.environment))
-    assert (found["lines"], found["locked"], found["checkpoints"]) == (4, False, ["20"])
+    assert (found["lines"], found["locked"], found["steps"]) == (4, False, [20])
+    assert found["unfinished"][0].startswith("20-")  # A copy without its marker is kept.
     assert found["tensorboard"] and any("train_step" in name for name in found["cache/compiled"])
     assert found["best"] == pytest.approx(
         encoder_jax.load(trained()).fill_mask(["the [MASK]"])[0][0][0].probability, rel=1e-3

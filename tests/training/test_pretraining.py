@@ -210,6 +210,7 @@ def test_an_unfinished_or_damaged_checkpoint(trained, corpus, tmp_path, caplog):
     assert sorted(tmp_path.rglob("*")) == files
     encoder_jax.pretrain(config(), corpus, tmp_path)
     assert_close(weights(tmp_path), weights(trained()), 0)
+    assert list(tmp_path.glob("unfinished/20-*/params"))
     shutil.rmtree(tmp_path / "checkpoints/20/params/ocdbt.process_0")
     with pytest.raises(UserError, match="20/params is damaged"):
         checkpoints.read_params(paths.Path(tmp_path / "checkpoints"), 20)

@@ -1,0 +1,45 @@
+# Each target first creates whatever it needs in $(VENV). Choose a Python with PYTHON=python3.13.
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
+# libtpu, which compiles for TPUs without one, is built only for this platform.
+TPU := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),'jax[tpu]')
+
+.PHONY: demo install test test-slow lint
+
+demo: $(VENV)/.installed
+	$(BIN)/encoder-jax demo
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.test-tools
+	$(PYTEST)
+
+test-slow: $(VENV)/.test-tools
+	$(BIN)/python -m pytest -m slow
+
+lint: $(VENV)/.test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: setup.py
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(INSTALL) -e '.[demo]'
+	touch $@
+
+# On Linux, PyPI's plain `torch` brings gigabytes of CUDA, so only a +cpu build will do there.
+TORCH := torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
+$(VENV)/.test-tools: $(VENV)/.installed
+	$(INSTALL) -e '.[test,lint]' $(TPU)
+	$(INSTALL) '$(TORCH)' 2>/dev/null \
+		|| { [ -n '$(TORCH_INDEX)' ] && $(INSTALL) --retries 1 '$(TORCH)' --index-url '$(TORCH_INDEX)'; } \
+		|| echo "No CPU build of PyTorch was found, so the tests that compare with it will skip."
+	touch $@

@@ -1,0 +1,53 @@
+"""The Python in the docs runs, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import encoder_jax
+from encoder_jax import UserError, downloads
+from encoder_jax.config.schema import RunConfig
+
+from support import config
+
+ROOT = Path(__file__).parents[1]
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_links():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        page.parent / to
+        for page in pages
+        for to in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    ]
+    assert links and not [link for link in links if not link.exists()]
+
+
+def test_the_config_file(tmp_path):
+    (tmp_path / "my_config.py").write_text(snippets("configs.md")[0])
+    phases = RunConfig.of(str(tmp_path / "my_config.py")).by_phase()
+    assert [own.objective.name for _, own in phases] == ["causal", "mlm"]
+
+
+def test_the_new_objective(tmp_path, corpus):
+    file = tmp_path / "sparse_causal.py"
+    file.write_text(snippets("extending.md")[0])
+    settings = config(objective__name=f"{file}:SparseCausal", objective__options__share=0.25)
+    line = encoder_jax.pretrain(settings, corpus, tmp_path / "run")
+    assert line["targets"] / line["tokens"] == pytest.approx(0.25 * 0.93, abs=0.02)
+    file.unlink()
+    assert encoder_jax.load(tmp_path / "run").heads == ("causal_lm",)
+
+
+def test_the_api(capsys):
+    try:
+        downloads.locate("google/bert_uncased_L-2_H-128_A-2", weights=True)
+    except UserError as error:
+        pytest.skip(str(error))
+    exec("\n".join(snippets("api.md")), {})
+    assert capsys.readouterr().out.startswith("(6, 128) states")
