@@ -101,6 +101,6 @@ def get_config() -> ConfigDict:
     config.keep_checkpoints = 2  # 0 keeps all.
     config.log_every = 100
     config.eval_every = 5_000  # The end of each phase is always evaluated.
-    config.eval_rows = 4096  # The most held-out rows in an evaluation.
+    config.eval_rows = 4096  # The most held-out rows in an evaluation. 0 turns it off.
     config.profile_steps = 0  # Traces this many steps, for TensorBoard's profiler.
     return config

@@ -1,6 +1,7 @@
 """Finds a model's or tokenizer's files in a folder or on the Hugging Face Hub."""
 
 import re
+import time
 from typing import Any
 
 import tqdm
@@ -17,7 +18,11 @@ class _PatientBar(tqdm.tqdm):
 
     def __init__(self, *arguments: Any, **options: Any):
         options.pop("name", None)
+        self._due = time.monotonic() + 2
         super().__init__(*arguments, **options | {"delay": 2})
+
+    def display(self, *arguments: Any, **options: Any) -> Any:
+        return time.monotonic() > self._due and super().display(*arguments, **options)
 
 
 def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:

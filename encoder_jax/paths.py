@@ -139,6 +139,14 @@ def read_remote(path: Path, start: int | None = None, stop: int | None = None) -
     return _bucket().cat_file(str(path), start=start, end=stop)
 
 
+def matching_files(root: Path, pattern: str) -> list[Path]:
+    """A glob in which `**` works, as it does not in epath's."""
+    if not is_remote(root):
+        return sorted(Path(file) for file in pathlib.Path(root).glob(pattern) if file.is_file())
+    found = _bucket().glob(f"{root}/{pattern}", detail=True)
+    return sorted(Path(f"gs://{name}") for name, about in found.items() if about["type"] == "file")
+
+
 def move_folder(source: Path, target: Path) -> None:
     if is_remote(source):
         _bucket().mv(str(source), str(target), recursive=True)

@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import tqdm
 
 from encoder_jax import paths
+from encoder_jax.errors import UserError
 
 log = logging.getLogger("encoder_jax")
 
@@ -29,6 +31,28 @@ class Hosts:
     @property
     def leads(self) -> bool:
         return self.index == 0
+
+    def agree(self, value: str) -> bool:
+        """Waits for every host, and says whether all gave the same value."""
+        if self.count == 1:
+            return True
+        import numpy as np
+        from jax.experimental import multihost_utils
+
+        digest = np.frombuffer(paths.fingerprint(value).encode(), np.uint8)
+        return bool((multihost_utils.process_allgather(digest) == digest).all())
+
+    def require_shared(self, folder: paths.Path) -> None:
+        """A host that waited for files in a folder that only it can see would wait for ever."""
+        if self.count == 1:
+            return
+        marker = folder / ".shared"
+        if self.leads:
+            paths.make_folder(folder)
+            paths.write_atomically(marker, uuid.uuid4().hex)
+        self.agree("written")
+        if not self.agree(marker.read_text() if marker.exists() else ""):
+            raise UserError(f"The hosts do not share {folder}. Use a gs:// path, or a shared disk.")
 
 
 ALONE = Hosts()

@@ -62,7 +62,7 @@ def run(flags: argparse.Namespace) -> None:
         "targets": int(example.scored.sum()),
     }
     if flags.json:
-        print(json.dumps(counts | {"rows": rows}, ensure_ascii=False))
+        print(json.dumps(counts | {"rows": rows}))
         return
     print(
         f"Batch {flags.step}: {size} rows of {phase.config.seq_len}, with {counts['tokens']:,} "

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -76,6 +77,12 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:
         print(f"Error: {error}. What was saved before this is untouched.", file=sys.stderr)
         return 1
+    except Exception as error:
+        if not type(error).__module__.startswith(("gcsfs", "google.auth")):
+            raise
+        hint = "Check the bucket's name, and run `gcloud auth application-default login`."
+        print(f"Error: Cloud Storage refused a request: {error}\n{hint}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
@@ -83,6 +90,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not take every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = run(sys.argv[1:])
     except Exception:

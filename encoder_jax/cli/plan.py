@@ -32,6 +32,7 @@ def run(flags: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # Otherwise libtpu would go looking for chips.
     from encoder_jax.data.prepare import is_store
     from encoder_jax.data.store import TokenStore
+    from encoder_jax.data.tokenizer_files import load_tokenizer
     from encoder_jax.tpu.planning import plan
     from encoder_jax.tpu.slices import parse_slice
 
@@ -44,6 +45,10 @@ def run(flags: argparse.Namespace) -> None:
         store = TokenStore(flags.data)
         corpus_tokens = store.summary()["train_tokens"]
         flags.overrides["tokenizer.vocab_size"] = str(store.tokenizer.size)
+    elif (
+        name := flags.overrides.get("tokenizer.name")
+    ) and "tokenizer.vocab_size" not in flags.overrides:
+        flags.overrides["tokenizer.vocab_size"] = str(load_tokenizer(name).size)
     if corpus_tokens is not None and not corpus_tokens > 0:
         raise UserError(f"--corpus-tokens is {corpus_tokens}, but must be above 0.")
     config = shared.read_config(flags)

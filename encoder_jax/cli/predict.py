@@ -86,7 +86,7 @@ def run(flags: argparse.Namespace) -> None:
         seed=flags.seed,
     )
     for result in results:
-        print(json.dumps(result, ensure_ascii=False) if flags.json else describe(result))
+        print(json.dumps(result) if flags.json else describe(result))
 
 
 def predictions(

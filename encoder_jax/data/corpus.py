@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import glob
 import os
-import pathlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -78,7 +77,7 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
         parts = str(root).split("/")
         fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
         root = paths.Path("/".join(parts[:fixed]) or "/")
-        files = _glob(root, "/".join(parts[fixed:]))
+        files = paths.matching_files(root, "/".join(parts[fixed:]))
         if not files:
             raise UserError(f"No file matches {name}.")
     else:
@@ -97,11 +96,6 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
 def _walk(folder: paths.Path) -> Iterator[paths.Path]:
     for entry in paths.visible_entries(folder):
         yield from _walk(entry) if entry.is_dir() else [entry]
-
-
-def _glob(root: paths.Path, pattern: str) -> list[paths.Path]:
-    local = root if paths.is_remote(root) else pathlib.Path(root)  # epath refuses **.
-    return sorted(paths.Path(file) for file in local.glob(pattern) if file.is_file())
 
 
 def _readable(files: list[paths.Path], name: str) -> list[paths.Path]:

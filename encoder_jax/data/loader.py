@@ -7,6 +7,7 @@ its own rows, in large pieces, and the batches do not depend on the number of ho
 
 import concurrent.futures
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 import grain
@@ -19,6 +20,7 @@ from encoder_jax.data.store import Stream, TokenStore
 # Up to this many entries a block is a single row, so the shuffle is complete.
 SMALL_STORE = 2**28
 BLOCK_ENTRIES = 2**16
+_SMALL_SPLIT = 2**24
 _REQUESTS = 32
 
 
@@ -151,17 +153,21 @@ def held_out_batches(
     chosen: list[tuple[Stream, int]] = []
     for stream, rate in zip(store.validation, store.rates, strict=True):
         available = -(-stream.length // form.width)
-        count = min(available, max(1, round(most_rows * rate / sum(store.rates))))
+        count = min(available, math.ceil(most_rows * rate / sum(store.rates)))
+        if stream.is_remote and count and stream.length <= _SMALL_SPLIT:
+            stream.hold_in_memory()
         chosen += [(stream, i * available // count * form.width) for i in range(count)]
 
     def windows(numbers: Sequence[int], width: int) -> np.ndarray:
-        nothing = np.zeros(width, store.validation[0].dtype)
-        return np.stack(
-            [
-                chosen[n][0].read(chosen[n][1], width) if n < len(chosen) else nothing
-                for n in numbers
-            ]
-        )
+        def read(number: int) -> np.ndarray:
+            if number >= len(chosen):
+                return np.zeros(width, store.validation[0].dtype)
+            return chosen[number][0].read(chosen[number][1], width)
+
+        with concurrent.futures.ThreadPoolExecutor(
+            _REQUESTS if store.train[0].is_remote else 1
+        ) as pool:
+            return np.stack(list(pool.map(read, numbers)))
 
     for first in range(0, len(chosen), batch_size):
         numbers = first + rows

@@ -49,6 +49,13 @@ def prepare(
         dataclasses.asdict(config),
         store.FORMAT_VERSION,
     ]
+    hosts.require_shared(out or cache)
+    if not hosts.agree(paths.fingerprint(identity)):
+        raise UserError(
+            f"The hosts do not see the same files in {source}: their names, sizes or times differ. "
+            "Keep the text in a bucket or on a shared disk, or give each host a copy of a token "
+            "store."
+        )
     if isinstance(tokenizer, TokenizerConfig):
         name = paths.fingerprint([identity, dataclasses.asdict(tokenizer)])
         learned = out / ".tokenizers" / name if out else cache / "tokenizers" / name
@@ -59,7 +66,7 @@ def prepare(
         )
     key = paths.fingerprint([identity, tokenizer.fingerprint])
     folder = out or cache / "stores" / key
-    _claim(folder, key)
+    _claim(folder, key, hosts)
     if not (folder / store.MANIFEST).exists():
         _build(corpus, config, tokenizer, folder, hosts)
     return TokenStore(folder)
@@ -78,11 +85,12 @@ def is_store(source: str) -> bool:
     return False
 
 
-def _claim(folder: paths.Path, key: str) -> None:
-    if not (folder / _PLAN).exists():
+def _claim(folder: paths.Path, key: str, hosts: Hosts) -> None:
+    if hosts.leads and not (folder / _PLAN).exists():
         paths.make_folder(folder)
         paths.write_json(folder / _PLAN, {"key": key})
-    elif paths.read_json(folder / _PLAN).get("key") != key:
+    wait_for_file(folder / _PLAN)
+    if paths.read_json(folder / _PLAN).get("key") != key:
         raise UserError(
             f"{folder} holds a store of other data, settings or tokenizer. Choose a new folder."
         )
@@ -284,17 +292,10 @@ def _describe(
         for split in ("train", "validation")
     )
     empty, unknown = (sum(result[key] for result in results) for key in ("empty", "unknown"))
-    if not train and _holdout(source, config):
-        train, validation = validation, []
+    if _holdout(source, config):
+        train, validation = _rebalanced(train, validation, folder, dtype)
     if not train:
         raise UserError(f"{source.name} is empty: it holds no text that the tokenizer keeps.")
-    if not validation and config.holdout and sum(piece["documents"] for piece in train) > 1:
-        # Too few documents for chance to pick one, so the last is held out.
-        file = train.pop()["file"]
-        entries = np.frombuffer((folder / file).read_bytes(), dtype)
-        cut = int(np.flatnonzero(entries == store.START)[-1])
-        train += [_piece(file, 0, entries[:cut])] if cut else []
-        validation = [_piece(file, cut, entries[cut:])]
     if empty:
         log.warning("%s: %s documents hold no text and were left out.", source.name, f"{empty:,}")
     share = unknown / sum(piece["entries"] for piece in train + validation)
@@ -309,3 +310,25 @@ def _describe(
         "train": train,
         "validation": validation,
     }
+
+
+def _rebalanced(
+    train: list[Any], validation: list[Any], folder: paths.Path, dtype: str
+) -> tuple[list[Any], list[Any]]:
+    """Among very few documents, chance may hold out none, or most of the text."""
+
+    def size(pieces: list[Any]) -> int:
+        return sum(piece["entries"] for piece in pieces)
+
+    if size(validation) > 2 * size(train):
+        train, validation = validation, train
+    if validation or sum(piece["documents"] for piece in train) < 2:
+        return train, validation
+    *train, last = train
+    entries = np.frombuffer((folder / last["file"]).read_bytes(), dtype)
+    borders = [*np.flatnonzero(entries == store.START).tolist(), len(entries)]
+    # The shorter of the file's first and last documents, so that most of the text is kept.
+    cut = borders[1] if borders[1] < len(entries) - borders[-2] else borders[-2]
+    parts = [_piece(last["file"], 0, entries[:cut]), _piece(last["file"], cut, entries[cut:])]
+    held, kept = parts if cut == borders[1] and cut < len(entries) - cut else parts[::-1]
+    return train + [kept] * bool(kept["entries"]), [held]

@@ -140,6 +140,7 @@ def _task_for_dataset(name: str, config: DataConfig) -> seqio.Task:
     family = re.split("[/:]", name)[0]
     default, field = STANDARD_TASKS.get(family, (name, config.text_field))
     name = default if name == family else name
+    field = field if config.text_field == DataConfig.text_field else config.text_field
     try:
         builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=_data_dir())
     except (tfds.core.registered.DatasetNotFoundError, ValueError):

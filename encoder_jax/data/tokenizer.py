@@ -95,6 +95,19 @@ class Tokenizer:
             tokenizer.wrap_documents()
         return tokenizer
 
+    def opening_documents(self) -> "Tokenizer":
+        """A copy that starts each text as pretraining starts a document, if this one does not."""
+        start = self.roles["cls"]
+        if self.backend.encode("").ids:
+            return self
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        backend.post_processor = tokenizers.processors.TemplateProcessing(
+            single=[start, "$A"],
+            pair=[start, "$A", "$B:1"],
+            special_tokens=[(start, self.id("cls"))],
+        )
+        return Tokenizer(backend, self.roles)
+
     def wrap_documents(self) -> None:
         """Sets BERT's template. For use while a tokenizer is being put together."""
         start, end = self.roles["cls"], self.roles["sep"]

@@ -57,7 +57,7 @@ class Interrupts:
 
     def saved(self) -> None:
         self._last_save = time.monotonic()
-        self._votes.clear()
+        self._just_saved = True
 
     def poll(self) -> Wish:
         """Every host calls this after every step."""
@@ -71,7 +71,9 @@ class Interrupts:
         )
         self._votes.append(self._largest(votes))
         # Reading the vote of the step before never makes the devices wait for the host.
-        return Wish(int(self._votes.popleft())) if len(self._votes) > 1 else Wish.GO_ON
+        agreed = Wish(int(self._votes.popleft())) if len(self._votes) > 1 else Wish.GO_ON
+        granted, self._just_saved = self._just_saved and agreed == Wish.SAVE, False
+        return Wish.GO_ON if granted else agreed
 
     def _receive(self, number: int, _: object) -> None:
         if self._received and number == signal.SIGINT:

@@ -85,7 +85,7 @@ def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
 def phase_loader(
     phases: list[Phase], phase: Phase, store: TokenStore, rows: np.ndarray | None = None
 ) -> Loader:
-    """Goes on through the shuffled text from where the phases before this one stopped."""
+    """Goes on from where the earlier phases stopped. Rows of a new width have a new shuffle."""
     first_block = 0
     for earlier in phases[: phases.index(phase) + 1]:
         loader = Loader(

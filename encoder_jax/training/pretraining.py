@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from encoder_jax import paths, runtime, settings
@@ -40,14 +39,20 @@ class Pretraining:
     store: TokenStore
     tokenizer: Tokenizer
     phases: list[Phase]
+    _held_out: dict[Any, list[Batch]] = dataclasses.field(default_factory=dict)
 
     def training(self, phase: Phase, rows: np.ndarray | None = None) -> Callable[[int], Batch]:
         return phase_loader(self.phases, phase, self.store, rows)
 
     def held_out(self, phase: Phase, rows: np.ndarray | None = None) -> Iterable[Batch]:
-        return held_out_batches(
-            self.store, phase.row_format, phase.config.batch_size, self.config.eval_rows, rows
-        )
+        """Read once and kept: they are the same at every evaluation."""
+        key = (phase.start, None if rows is None else rows.tobytes())
+        if key not in self._held_out:
+            size, most = phase.config.batch_size, self.config.eval_rows
+            self._held_out[key] = list(
+                held_out_batches(self.store, phase.row_format, size, most, rows)
+            )
+        return self._held_out[key]
 
 
 def bind_data(
@@ -66,7 +71,7 @@ def bind_data(
             "one."
         )
     masks = any(own.objective.name != "causal" for _, own in config.by_phase())
-    tokenizer = (tokenizer or store.tokenizer).completed(mask=masks)
+    tokenizer = (tokenizer or store.tokenizer).completed(mask=masks).opening_documents()
     model = dataclasses.replace(config.model, vocab_size=max(tokenizer.size, least_vocabulary))
     config = dataclasses.replace(config, model=model)
     phases = plan_phases(config, tokenizer.vocabulary)
@@ -90,6 +95,9 @@ def pretrain(
     cache = paths.resolve(cache) if cache else folder.shared_cache if hosts.count > 1 else None
     runtime.cache_compilations(cache)
     mesh = create_mesh(config.mesh)
+    if hosts.count > 1 and not jax.distributed.is_initialized():
+        raise UserError("On several hosts, call jax.distributed.initialize() before anything else.")
+    hosts.require_shared(folder.path)
     with lock.exclusive(folder.path) if hosts.leads else contextlib.nullcontext():
         record = _open_folder(folder, hosts)
         origin = continuing.origin_name(model)
@@ -131,7 +139,8 @@ def pretrain(
 
         line = loop.train(job.phases, job, folder, mesh, initial)
     last = job.phases[-1]
-    if hosts.leads and "eval/loss" in line and type(last.objective) in (MaskedLM, CausalLM):
+    # Not on a pod, where one host would read every row while the others wait to exit.
+    if hosts.count == 1 and "eval/loss" in line and type(last.objective) in (MaskedLM, CausalLM):
         line = line | {
             "eval/unigram_loss": baseline.unigram_loss(
                 job.store, last.objective, job.held_out(last)
@@ -141,17 +150,11 @@ def pretrain(
 
 
 def _open_folder(folder: RunFolder, hosts: Hosts) -> dict[str, Any] | None:
-    if hosts.count > 1:
-        multihost_utils.sync_global_devices("locked")
-        if not (folder.path / ".lock").exists():
-            raise UserError(
-                f"The hosts do not share {folder.path}. Use a gs:// --workdir, or a shared disk."
-            )
+    hosts.agree("locked")
     record = folder.record()
     if record is None:
         folder.require_empty()
-    if hosts.count > 1:
-        multihost_utils.sync_global_devices("read")
+    hosts.agree("read")
     return record
 
 

@@ -133,6 +133,12 @@ def test_held_out_documents_are_apart_from_training(tmp_path, count, held):
     assert len(train) + len(validation) == 4 * count
 
 
+@pytest.mark.parametrize("docs", [[[5], [6] * 99], [[6] * 99, [5]]], ids=["title", "footer"])
+def test_the_bulk_of_a_two_document_corpus_is_trained_on(tmp_path, docs):
+    tokens = build(tmp_path, docs, holdout=0.01)
+    assert (ids(tokens.train[0]), ids(tokens.validation[0])) == ([6] * 99, [5])
+
+
 def test_an_interrupted_preparation_goes_on_from_its_last_part(tmp_path, small_parts, monkeypatch):
     whole, encode, encoded = build(tmp_path / "whole", rows_of(300)), NUMBERS.encode_documents, []
 

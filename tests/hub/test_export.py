@@ -11,6 +11,7 @@ from encoder_jax import UserError, paths
 from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.training.phases import plan_phases
@@ -127,6 +128,8 @@ def test_a_model_without_a_mask_token_is_given_one(corpus, tmp_path):
     )
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     Tokenizer(backend).save(paths.Path(tmp_path / "base"))
+    causal = load_tokenizer(tmp_path / "base").completed(mask=False).opening_documents()
+    assert (causal.size, causal.backend.encode("the").ids) == (128, [0, 2])
     encoder_jax.pretrain(config(steps=2), corpus, tmp_path / "run", model=tmp_path / "base")
     model = encoder_jax.load(tmp_path / "run")
     assert model.tokenize(["the [MASK]"]).tokens.tolist() == [[0, 2, 129, 0]]

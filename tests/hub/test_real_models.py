@@ -40,7 +40,7 @@ def both(name, auto="AutoModelForMaskedLM"):
 @torch.no_grad()
 def test_hidden_states_and_logits(name):
     ours, theirs, tokenizer = both(name)
-    long = [["Local attention sees only its neighbours; global layers see all. " * 77]] * (
+    long = [["Local attention sees only its neighbours; global layers see all. " * 85]] * (
         "ModernBERT" in name
     )
     for texts in SINGLES, PAIRS, *long:
@@ -64,7 +64,16 @@ def test_hidden_states_and_logits(name):
             for a, b in zip(*pair, strict=True)
         ]
         print(f"{name}: largest error {max(errors):.1e}")
-        assert max(errors) < 1e-4
+        if texts not in long:
+            assert max(errors) < 1e-4
+            continue
+        # The final norm magnifies rounding until PyTorch's two kernels disagree by over 1e-4.
+        theirs.set_attn_implementation("eager")
+        own = theirs(**inputs, output_hidden_states=True).hidden_states[-1] - out.hidden_states[-1]
+        noise = float(own.abs().max() / out.hidden_states[-1].abs().max())
+        *inner, last, logits = errors
+        print(f"inner {max(inner):.1e}, last {last:.1e}, logits {logits:.1e}, PyTorch {noise:.1e}")
+        assert max(inner) < 1e-4 and max(last, logits) < max(1e-4, 3 * noise)
 
 
 @torch.no_grad()
@@ -124,9 +133,18 @@ def test_published_task_heads():
         "NEGATIVE",
         "POSITIVE",
     ]
-    words = ["it", "rained", "and"] * 200 + ["Angela", "Merkel", "visited", "Ouagadougou", "."]
-    (tags,) = encoder_jax.load(download("dslim/bert-base-NER")).tag([words])
-    assert tags == ["O"] * 600 + ["B-PER", "I-PER", "O", "B-LOC", "O"]
+    ours, theirs, tokenizer = both("dslim/bert-base-NER", "AutoModelForTokenClassification")
+    words = ["Angela", "Merkel", "visited", "Ouagadougou", "."]
+    short, long = ours.tag([words, words * 100])
+    assert short == ["B-PER", "I-PER", "O", "B-LOC", "O"] and len(long) == 500
+    # The first words of a long sentence are tagged from its first window.
+    inputs = tokenizer(
+        words * 100, is_split_into_words=True, truncation=True, max_length=512, return_tensors="pt"
+    )
+    best = theirs(**inputs).logits[0].argmax(-1).tolist()
+    assert long[:100] == [
+        theirs.config.id2label[best[inputs.word_to_tokens(i).start]] for i in range(100)
+    ]
     context = (
         "It rained all day. " * 150
         + "The bridge was opened in 1932 by the mayor. "

@@ -73,7 +73,7 @@ from encoder_jax.data import loader, prepare
 loader.SMALL_STORE, loader.BLOCK_ENTRIES = 0, 600
 settings = prepare.DataConfig(holdout=0.0), prepare.TokenizerConfig(vocab_size=160)
 def batches(out):
-    store = prepare.prepare("gs://bucket/text/*.jsonl", *settings, out=out)
+    store = prepare.prepare("gs://bucket/**/*.jsonl", *settings, out=out)
     own = loader.Loader(store, loader.RowFormat(32, store.tokenizer.vocabulary), 4, 0, np.arange(2))
     return [own(step).inputs.tokens for step in range(60)]
 assert np.array_equal(batches(paths.resolve("gs://bucket/store")), batches(None))

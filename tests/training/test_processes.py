@@ -154,6 +154,16 @@ def test_hosts_share_the_preparation(pod, tmp_path):
     assert shared == finish(start(*arguments, tmp_path / "alone"))[0]
 
 
+def test_hosts_that_do_not_share_a_folder_say_so(corpus, tmp_path):
+    flags = ["--coordinator", f"127.0.0.1:{free_port()}", "--hosts=2"]
+    hosts = [
+        start(*pretrain(corpus, tmp_path / str(i), *flags, f"--host-index={i}")) for i in (0, 1)
+    ]
+    errors = [host.communicate(timeout=200)[1] for host in hosts]
+    assert all(host.returncode for host in hosts)
+    assert any("The hosts do not share" in error for error in errors)
+
+
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_host_that_never_arrives(corpus, tmp_path, index):
     address = f"127.0.0.1:{free_port()}"
