@@ -15,6 +15,7 @@ import numpy as np
 
 from encoder_jax.batch import Batch, Vocabulary
 from encoder_jax.data import packing
+from encoder_jax.data.shuffle import shuffled
 from encoder_jax.data.store import Stream, TokenStore
 
 # Up to this many entries a block is a single row, so the shuffle is complete.
@@ -22,6 +23,7 @@ SMALL_STORE = 2**28
 BLOCK_ENTRIES = 2**16
 _SMALL_SPLIT = 2**24
 _REQUESTS = 32
+_ROUNDS_AT_ONCE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,20 +60,17 @@ class Lanes:
     ):
         self.streams, self.width, self.seed = store.train, width, seed
         self.batch_size, self.lanes, self.first_block = batch_size, lanes, first_block
-        small = sum(stream.length for stream in self.streams) <= SMALL_STORE
-        self.depth = 1 if small else max(1, BLOCK_ENTRIES // width)
+        self.small = sum(stream.length for stream in self.streams) <= SMALL_STORE
+        self.depth = 1 if self.small else max(1, BLOCK_ENTRIES // width)
         self._rows = [-(-stream.length // width) for stream in self.streams]
-        orders = [
-            grain.MapDataset.range(i, -(-rows // self.depth) * len(self.streams), len(self.streams))
-            .shuffle((seed + 7919 * i) % 2**32)
-            .repeat()
-            for i, rows in enumerate(self._rows)
-        ]
-        # Yields block × number of sources + source.
-        self._order = orders[0] if len(orders) == 1 else grain.MapDataset.mix(orders, store.rates)
-        self._remote = self.streams[0].is_remote
-        self._hold = small and self._remote
-        self._pool = concurrent.futures.ThreadPoolExecutor(_REQUESTS if self._remote else 1)
+        # For each slot: its source's earlier draws × the number of sources + its source.
+        count = len(self.streams)
+        draws = [grain.MapDataset.range(source, 2**48, count) for source in range(count)]
+        self._mixture = grain.MapDataset.mix(draws, store.rates) if count > 1 else None
+        self._pool = concurrent.futures.ThreadPoolExecutor(
+            _REQUESTS if self.streams[0].is_remote else 1
+        )
+        self._located: tuple[int, np.ndarray] | None = None
         self._rounds: dict[int, list[concurrent.futures.Future]] = {}
         self._current: tuple[int, np.ndarray] | None = None
 
@@ -79,17 +78,14 @@ class Lanes:
         return -(-steps // self.depth) * self.batch_size
 
     def windows(self, step: int) -> np.ndarray:
-        if self._hold:
-            for stream in self.streams:
-                stream.hold_in_memory()
+        if self.small:
+            return self._single_rows(step)
         number, within = divmod(step, self.depth)
-        if self.depth == 1:
-            return np.concatenate([self._read(slot) for slot in self._slots(number)])
         if self._current is None or self._current[0] != number:
             # The next round is requested now, so that a slow bucket has many steps to answer.
             self._rounds = {
                 n: self._rounds.get(n)
-                or [self._pool.submit(self._read, slot) for slot in self._slots(n)]
+                or [self._pool.submit(self._read_block, *at) for at in self._locate(n).T.tolist()]
                 for n in (number, number + 1)
             }
             self._current = (
@@ -97,20 +93,43 @@ class Lanes:
                 np.stack([job.result() for job in self._rounds.pop(number)], axis=1),
             )
         # RandomState's stream, unlike Generator's, is frozen across NumPy versions.
-        return self._current[1][
-            np.random.RandomState([self.seed, number]).permutation(self.depth)[within]
-        ]
+        order = np.random.RandomState([self.seed, number]).permutation(self.depth)
+        return self._current[1][order[within]]
 
-    def _slots(self, number: int) -> list[int]:
-        return (self.first_block + number * self.batch_size + self.lanes).tolist()
+    def _locate(self, number: int) -> np.ndarray:
+        """Each lane's source, and its block there, in one round. Several are worked out at once."""
+        group, within = divmod(number, _ROUNDS_AT_ONCE)
+        if self._located is None or self._located[0] != group:
+            rounds = group * _ROUNDS_AT_ONCE + np.arange(_ROUNDS_AT_ONCE)
+            slots = self.first_block + rounds[:, None] * self.batch_size + self.lanes
+            if self._mixture is not None:
+                slots = np.array([[self._mixture[slot] for slot in row] for row in slots.tolist()])
+            blocks, sources = np.divmod(slots, len(self.streams))
+            for source, rows in enumerate(self._rows):
+                own = sources == source
+                blocks[own] = shuffled(
+                    blocks[own], -(-rows // self.depth), self.seed + (source << 32)
+                )
+            self._located = group, np.stack([sources, blocks], axis=1)
+        return self._located[1][within]
 
-    def _read(self, slot: int) -> np.ndarray:
-        block, source = divmod(self._order[slot], len(self.streams))
-        stream, first = self.streams[source], block * self.depth
+    def _single_rows(self, step: int) -> np.ndarray:
+        sources, rows = self._locate(step)
+        windows = np.empty((len(rows), self.width), self.streams[0].dtype)
+        for source, stream in enumerate(self.streams):
+            if stream.is_remote:
+                stream.hold_in_memory()
+            windows[sources == source] = stream.read_many(
+                rows[sources == source] * self.width, self.width
+            )
+        return windows
+
+    def _read_block(self, source: int, block: int) -> np.ndarray:
+        first = block * self.depth
         count = min(self.depth, self._rows[source] - first)
-        rows = stream.read(first * self.width, count * self.width).reshape(count, self.width)
+        entries = self.streams[source].read(first * self.width, count * self.width)
         # A source's last block is short, and repeats its own rows to fill the round.
-        return rows if count == self.depth else np.resize(rows, (self.depth, self.width))
+        return np.resize(entries, (self.depth, self.width))
 
 
 class Loader:

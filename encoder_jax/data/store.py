@@ -84,6 +84,24 @@ class Stream:
             start += taken
         return np.frombuffer(data.ljust(size * count, b"\0"), self.dtype)
 
+    def read_many(self, starts: np.ndarray, count: int) -> np.ndarray:
+        """A row of `count` entries from each start."""
+        indexes = np.searchsorted(self._starts, starts, side="right") - 1
+        size, rows = self.dtype.itemsize, []
+        for start, index in zip(starts.tolist(), indexes.tolist(), strict=True):
+            if self._whole is None and start + count <= self._starts[index + 1]:
+                piece = self.pieces[index]
+                rows.append(
+                    self._bytes(
+                        piece.file,
+                        size * (piece.offset + start - self._starts[index]),
+                        size * count,
+                    )
+                )
+            else:
+                rows.append(self.read(start, count).tobytes())
+        return np.frombuffer(b"".join(rows), self.dtype).reshape(-1, count)
+
     def _bytes(self, file: str, offset: int, size: int) -> bytes:
         if self.is_remote:
             data = paths.read_remote(self.folder / file, offset, offset + size)

@@ -4,6 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from encoder_jax import paths
 from encoder_jax.data import corpus as corpus_module
@@ -12,6 +14,7 @@ from encoder_jax.data import prepare as prepare_module
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.loader import Loader, RowFormat, held_out_batches
 from encoder_jax.data.prepare import prepare
+from encoder_jax.data.shuffle import shuffled
 from encoder_jax.data.store import TokenStore
 from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.data.tokenizer_files import word_piece_backend
@@ -98,12 +101,27 @@ def test_a_large_store_is_read_in_blocks_that_hosts_do_not_share(tmp_path, monke
 
 def test_a_late_batch_takes_the_same_reads_as_an_early_one(tmp_path, monkeypatch):
     tokens, reads = build(tmp_path, rows_of(103)), []
-    read = tokens.train[0].read
-    monkeypatch.setattr(tokens.train[0], "read", lambda *where: reads.append(where) or read(*where))
+    read = tokens.train[0]._bytes
+    monkeypatch.setattr(
+        tokens.train[0], "_bytes", lambda *where: reads.append(where) or read(*where)
+    )
     for step in 10, 1_000_000, 2_000_000_000:
         reads.clear()
         assert (Loader(tokens, FORM, 8, 0)(step).inputs.tokens[:, 1] >= 10).all()
         assert len(reads) == 8
+
+
+@given(st.integers(1, 3000), st.integers(0, 2**33), st.integers(0, 10**9))
+def test_each_epoch_is_a_permutation(count, seed, epoch):
+    assert sorted(shuffled(epoch * count + np.arange(count), count, seed)) == list(range(count))
+
+
+def test_the_shuffle_is_even_and_never_changes():
+    orders = shuffled(np.arange(20_000 * 20), 20, 0).reshape(-1, 20)
+    assert np.bincount(orders[:, 0]) / 20_000 == pytest.approx(1 / 20, abs=0.007)
+    assert abs(np.corrcoef(*shuffled(np.arange(100_000), 10**6, 1).reshape(-1, 2).T)[0, 1]) < 0.02
+    # Stored runs resume on these numbers.
+    assert shuffled(np.arange(4), 1000, 7).tolist() == [943, 729, 500, 389]
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(277, 64), (3, 4)])
