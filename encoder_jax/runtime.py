@@ -87,13 +87,13 @@ def log_to_console() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     log.handlers, log.propagate = [_ConsoleHandler()], False
     log.setLevel(logging.INFO)
-    sys.excepthook = _report_exception
+    sys.unraisablehook = _report_unraisable
 
 
-def _report_exception(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+def _report_unraisable(report: Any) -> None:
     # After a failed save, each write that was still under way reports this. The cause is told once.
-    if str(error) != "Event loop is closed":
-        sys.__excepthook__(kind, error, trace)
+    if str(report.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(report)
 
 
 def progress_bar(description: str, **options: Any) -> tqdm.tqdm:

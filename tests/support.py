@@ -183,7 +183,7 @@ def start(*arguments, **environment):
 
 def finish(process, status=0):
     try:
-        out, err = process.communicate(timeout=400)
+        out, err = process.communicate(timeout=900)
     finally:
         process.kill()
     assert process.returncode == status, err

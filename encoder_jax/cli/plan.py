@@ -114,4 +114,9 @@ def _describe_phase(phase: dict[str, Any], limit: int) -> list[str]:
             "attention",
             f"Traffic {'; '.join(traffic) or 'none'}",
         ]
+        if "collective-permute" in phase["collectives"]:
+            lines.append(
+                "        XLA runs some sharded products as loops. Both lines count those once, "
+                "so are too low."
+            )
     return lines

@@ -93,7 +93,9 @@ def pretrain(
     config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
     # Hosts share their work through the one place that they can all reach.
     cache = paths.resolve(cache) if cache else folder.shared_cache if hosts.count > 1 else None
-    runtime.cache_compilations(cache)
+    # Among CPU hosts only the first finds a cached program, and it can deadlock with fresh ones.
+    if hosts.count == 1 or jax.default_backend() != "cpu":
+        runtime.cache_compilations(cache)
     mesh = create_mesh(config.mesh)
     if hosts.count > 1 and not jax.distributed.is_initialized():
         raise UserError("On several hosts, call jax.distributed.initialize() before anything else.")

@@ -60,7 +60,8 @@ print(json.dumps({
     found = json.loads(python(PRELUDE + script, **bucket.environment))
     assert (found["lines"], found["locked"], found["steps"]) == (4, False, [20])
     assert found["unfinished"][0].startswith("20-")  # A copy without its marker is kept.
-    assert found["tensorboard"] and any("train_step" in name for name in found["cache/compiled"])
+    assert found["tensorboard"]
+    assert any("train_step" in name for name in found["cache/compiled"]) == (hosts == 1)
     assert found["best"] == pytest.approx(
         encoder_jax.load(trained()).fill_mask(["the [MASK]"])[0][0][0].probability, rel=1e-3
     )

@@ -228,7 +228,7 @@ def test_saving_by_time_and_profiling(corpus, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["tiny_mlm", "tiny_rtd", "tiny_causal"])
 def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
-    data, arguments = datasets / "wikipedia_en/train-00000-*", ["--config.steps=800", "--json"]
+    data, arguments = datasets / "wikipedia_en", ["--config.steps=800", "--json"]
     process = start(
         "pretrain",
         "--config",
@@ -241,6 +241,7 @@ def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
         JAX_DISABLE_MOST_OPTIMIZATIONS="0",
     )
     line = json.loads(finish(process)[0])
+    print(preset, line)
     if preset == "tiny_rtd":
         assert line["eval/rtd_loss"] < line["eval/base_rate_loss"] - 0.01
     else:
