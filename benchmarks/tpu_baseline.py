@@ -2,14 +2,12 @@
 
 It needs an environment of its own, since `transformers` 5 has no Flax. The step is that library's
 masked-LM example: bfloat16, logits at every position, AdamW, data parallel, state donated.
-Attention dropout is off, as in ours. The one argument is the type in which the loss is computed:
-float32 as in ours, or bfloat16 as in the example. Prints one JSON object.
+Attention dropout is off, as in ours. Prints one JSON object.
 """
 
 import json
 import os
 import re
-import sys
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -42,7 +40,7 @@ def main() -> None:
         def loss(params):
             logits = model(
                 tokens, mask, types, params=params, dropout_rng=jax.random.key(seed), train=True
-            ).logits.astype(sys.argv[1])
+            ).logits
             losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))
             return (losses * (labels > 0)).sum() / (labels > 0).sum()
 

@@ -46,14 +46,24 @@ def main() -> None:
     parser.add_argument("--baseline-python", required=True)
     parser.add_argument("variants", nargs="*")
     flags = parser.parse_args()
-    script = Path(__file__).with_name("tpu_baseline.py")
-    for loss in "float32", "bfloat16":
-        baseline = json.loads(subprocess.check_output([flags.baseline_python, script, loss]))
-        if baseline["jax"] != jax.__version__:
-            parser.error(f"The baseline has jax {baseline['jax']}, and so another compiler.")
-        print(f"baseline, {loss} loss", json.dumps(baseline), flush=True)
+    baseline = json.loads(
+        subprocess.check_output(
+            [flags.baseline_python, Path(__file__).with_name("tpu_baseline.py")]
+        )
+    )
+    if baseline["jax"] != jax.__version__:
+        parser.error(
+            f"The baseline has jax {baseline['jax']} and we have {jax.__version__}: not the same "
+            "compiler."
+        )
+    print("baseline", json.dumps(baseline), flush=True)
     for variant in ["", *flags.variants]:
-        print("ours", variant, json.dumps(measure(variant)), flush=True)
+        ours = measure(variant)
+        ratios = {
+            f"{key}_ratio": ours[key] / baseline[key]
+            for key in ("temporary_bytes", "estimated_cycles")
+        }
+        print(variant or "ours", json.dumps(ours | ratios), flush=True)
 
 
 if __name__ == "__main__":
