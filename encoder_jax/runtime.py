@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import importlib.util
 import logging
 import os
 import platform
@@ -58,9 +59,26 @@ class Hosts:
 ALONE = Hosts()
 
 
+def on_tpu_host() -> bool:
+    """Looks at device files only. JAX's own test asks the cloud's metadata server."""
+    allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
+    devices = Path("/dev")
+    has_chips = any(devices.glob("accel[0-9]*")) or any(devices.glob("vfio/[0-9]*"))
+    return allowed and has_chips and importlib.util.find_spec("libtpu") is not None
+
+
+def open_devices() -> None:
+    """Starts JAX's backend. Where libtpu is installed only to compile, it complains on the way."""
+    import jax
+
+    with contextlib.nullcontext() if on_tpu_host() else native_stderr_silenced():
+        jax.devices()
+
+
 def current_hosts() -> Hosts:
     import jax
 
+    open_devices()
     return Hosts(jax.process_index(), jax.process_count())
 
 

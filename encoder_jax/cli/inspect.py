@@ -30,11 +30,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     import jax
 
-    from encoder_jax import paths
+    from encoder_jax import paths, runtime
     from encoder_jax.data.tokenizer_files import load_tokenizer
     from encoder_jax.training.pretraining import bind_data
     from encoder_jax.training.step import corrupt, row_keys
 
+    runtime.open_devices()
     config = shared.read_config(flags)
     shared.refuse_unused_overrides(flags, config)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None

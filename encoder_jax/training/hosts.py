@@ -1,8 +1,6 @@
 """Joins the processes of a pod, or of any machines that can reach each other."""
 
-import importlib.util
 import os
-import pathlib
 import signal
 import sys
 import threading
@@ -10,16 +8,9 @@ import threading
 import jax
 
 from encoder_jax.errors import UserError
+from encoder_jax.runtime import on_tpu_host
 
 _HEARTBEAT_SECONDS = 100
-
-
-def on_tpu_host() -> bool:
-    """Looks at device files only. JAX's own test asks the cloud's metadata server."""
-    allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
-    devices = pathlib.Path("/dev")
-    has_chips = any(devices.glob("accel[0-9]*")) or any(devices.glob("vfio/[0-9]*"))
-    return allowed and has_chips and importlib.util.find_spec("libtpu") is not None
 
 
 def join(coordinator: str | None, count: int | None, index: int | None, timeout: int) -> None:
