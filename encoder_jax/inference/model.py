@@ -24,7 +24,6 @@ from encoder_jax.training.saved import open_model
 def load(name: paths.PathLike, *, dtype: Literal["float32", "bfloat16"] = "float32") -> "Model":
     """Opens a run folder, a Hugging Face folder or a hub name."""
     require(dtype in ("float32", "bfloat16"), "dtype", dtype, "float32 or bfloat16")
-    runtime.open_devices()
     runtime.cache_compilations()
     pretrained = open_model(name)
     for key, weight in pretrained.params.items():  # One at a time, so that two copies never exist.

@@ -54,11 +54,9 @@ class RunFolder:
             tokenizer.save(self.path)
 
     def require_same_settings(self, record: dict[str, Any], config: RunConfig) -> None:
-        now = settings.flatten(json.loads(json.dumps(dataclasses.asdict(config))))
+        now, defaults = _as_stored(dataclasses.asdict(config)), presets.with_defaults({})
         # A setting newer than the run was, for that run, at its default.
-        defaults = json.loads(json.dumps(presets.with_defaults({})))
-        before = settings.flatten(defaults | {k: v for k, v in record.items() if k in defaults})
-        before = settings.flatten(defaults) | before
+        before = _as_stored(defaults) | _as_stored({k: record[k] for k in defaults if k in record})
         ignored = _MAY_CHANGE + _DERIVED + (("steps",) if config.tokens or config.flops else ())
         self.refuse_if(
             [
@@ -75,3 +73,8 @@ class RunFolder:
                 "Repeat the first command to resume it, or choose a new --workdir. To train on "
                 f"from its weights, also add --model {self.path}."
             )
+
+
+def _as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    """By dotted key, with tuples as the lists that JSON makes of them."""
+    return settings.flatten(json.loads(json.dumps(values)))

@@ -5,10 +5,11 @@ from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.model.network import Architecture, Blueprint
-from encoder_jax.runtime import log
+from encoder_jax.runtime import log, open_devices
 
 
 def open_model(name: paths.PathLike) -> Pretrained:
+    open_devices()
     folder = downloads.locate(name, weights=True)
     if not (folder / "config.json").exists():
         raise UserError(
