@@ -30,6 +30,8 @@ setup(
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.
         "pyarrow>=20",
         "safetensors>=0.6",
+        "scikit-learn>=1.6",
+        "scipy>=1.14",
         "sentencepiece>=0.2",
         "seqio>=0.0.20",
         "tensorboardX>=2.6.4",

@@ -7,15 +7,34 @@ from encoder_jax.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from encoder_jax.config.presets import preset
+    from encoder_jax.data.labelled.source import Reading
+    from encoder_jax.evaluation.auditing import audit
+    from encoder_jax.evaluation.evaluating import evaluate
+    from encoder_jax.finetuning.suites import finetune
     from encoder_jax.inference.model import Model, load
     from encoder_jax.training.pretraining import pretrain
 
 __version__ = "0.1.0"
-__all__ = ["Model", "RunError", "UserError", "load", "preset", "pretrain"]
+__all__ = [
+    "Model",
+    "Reading",
+    "RunError",
+    "UserError",
+    "audit",
+    "evaluate",
+    "finetune",
+    "load",
+    "preset",
+    "pretrain",
+]
 
 # Imported on first use, so that `encoder-jax --help` does not wait for JAX.
 _HOMES = {
     "Model": "inference.model",
+    "Reading": "data.labelled.source",
+    "audit": "evaluation.auditing",
+    "evaluate": "evaluation.evaluating",
+    "finetune": "finetuning.suites",
     "load": "inference.model",
     "preset": "config.presets",
     "pretrain": "training.pretraining",

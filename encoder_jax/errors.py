@@ -7,3 +7,7 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on: it diverged, the disk is full, or a host is missing. Exit status 1."""
+
+
+class Diverged(RunError):
+    """The loss, a gradient or a weight is not finite."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import importlib.util
+import json
 import logging
 import os
 import platform
@@ -35,13 +36,18 @@ class Hosts:
 
     def agree(self, value: str) -> bool:
         """Waits for every host, and says whether all gave the same value."""
-        if self.count == 1:
-            return True
-        import numpy as np
-        from jax.experimental import multihost_utils
+        return all(other == value for other in self.gather(value))
 
-        digest = np.frombuffer(paths.fingerprint(value).encode(), np.uint8)
-        return bool((multihost_utils.process_allgather(digest) == digest).all())
+    def gather(self, value: Any) -> list[Any]:
+        """Every host's value, by way of JSON."""
+        if self.count == 1:
+            return [value]
+        import numpy as np
+        from jax.experimental.multihost_utils import process_allgather
+
+        data = json.dumps(value).encode()
+        padded = data.ljust(process_allgather(np.int32(len(data))).max())
+        return [json.loads(x.tobytes()) for x in process_allgather(np.frombuffer(padded, np.uint8))]
 
     def require_shared(self, folder: paths.Path) -> None:
         """A host that waited for files in a folder that only it can see would wait for ever."""
@@ -79,6 +85,8 @@ def current_hosts() -> Hosts:
     import jax
 
     open_devices()
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise UserError("On several hosts, call jax.distributed.initialize() before anything else.")
     return Hosts(jax.process_index(), jax.process_count())
 
 
@@ -161,6 +169,9 @@ def cache_compilations(folder: paths.Path | None = None) -> None:
     """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
     import jax
 
+    # Among CPU hosts only the first finds a cached program, and it can deadlock with fresh ones.
+    if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
+        return
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update(
             "jax_compilation_cache_dir", str((folder or paths.cache_folder()) / "compiled")

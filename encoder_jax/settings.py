@@ -27,7 +27,11 @@ def unknown(name: str, known: Iterable[str]) -> UserError:
     leaf = name.rpartition(".")[2]
     close = [key for key in known if key.rpartition(".")[2] == leaf]
     close = close or difflib.get_close_matches(name, known, n=1)
-    hint = f"Did you mean {close[0]}?" if close else "configs/default.py lists the settings."
+    hint = (
+        f"Did you mean {close[0]}?"
+        if close
+        else "configs/ lists the settings, in default.py and finetune.py."
+    )
     return UserError(f"There is no setting {name}. {hint}")
 
 

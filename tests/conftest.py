@@ -32,6 +32,7 @@ import pytest
 
 import encoder_jax
 from encoder_jax import runtime
+from encoder_jax.finetuning import run
 from encoder_jax.training import mesh, pretraining
 
 import support
@@ -60,6 +61,7 @@ def train_on_one_device():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pretraining, "create_mesh", create)
+        patch.setattr(run, "create_mesh", create)
         yield
 
 
@@ -83,7 +85,7 @@ def trained(corpus, tmp_path_factory):
     """Gives the folder of a short run with these settings. Do not change it."""
     runs = {}
 
-    def run(**settings):
+    def folder_of(**settings):
         key = repr(settings)
         if key not in runs:
             folder = tmp_path_factory.mktemp("run")
@@ -91,7 +93,7 @@ def trained(corpus, tmp_path_factory):
             runs[key] = folder
         return runs[key]
 
-    return run
+    return folder_of
 
 
 @pytest.fixture(scope="session")

@@ -54,6 +54,12 @@ def add_model(parser: argparse.ArgumentParser, purpose: str = "", required: bool
     )
 
 
+def add_dtype(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], default="float32", help="of matrix operands"
+    )
+
+
 def add_hosts(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts (a TPU pod needs none of these)")
     group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")

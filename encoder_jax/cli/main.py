@@ -11,7 +11,19 @@ from collections.abc import Sequence
 import encoder_jax
 from encoder_jax.errors import RunError, UserError
 
-COMMANDS = ("pretrain", "prepare", "inspect", "predict", "export", "plan", "launch", "demo")
+COMMANDS = (
+    "pretrain",
+    "prepare",
+    "inspect",
+    "finetune",
+    "evaluate",
+    "audit",
+    "predict",
+    "export",
+    "plan",
+    "launch",
+    "demo",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

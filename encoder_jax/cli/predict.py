@@ -58,9 +58,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--temperature", type=float, default=0.0, help="above 0, a continuation is sampled"
     )
     parser.add_argument("--seed", type=int, default=0, help="for sampling")
-    parser.add_argument(
-        "--dtype", choices=["float32", "bfloat16"], default="float32", help="of matrix operands"
-    )
+    shared.add_dtype(parser)
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -142,16 +140,14 @@ def predictions(
                 for w, t in zip(sentences, model.tag(sentences), strict=True)
             ]
         case "span":
-            answers = [model.answer(record["question"], record["text"]) for record in records]
+            answers = model.answer_each((record["question"], record["text"]) for record in records)
             results = [
                 {"answer": a.text, "start": a.start, "end": a.end, "score": a.score}
                 for a in answers
             ]
         case "choice":
-            results = [
-                dataclasses.asdict(model.choose(record["text"], record["options"]))
-                for record in records
-            ]
+            items = [(record["text"], record["options"]) for record in records]
+            results = list(map(dataclasses.asdict, model.choose_each(items)))
         case _:
             raise UserError(
                 f"{model.name} has no head to predict with, and an untrained one would give noise."
@@ -177,7 +173,9 @@ def describe(result: Record) -> str:
             f"{word}/{tag}" for word, tag in zip(result["words"], result["tags"], strict=True)
         )
     if "answer" in result:
-        return f"{result['answer']}\t{result['start']}:{result['end']}"
+        return f"{result['answer'] or '(no answer)'}\t{result['start']}:{result['end']}"
+    if "label" in result and list(result["labels"]) != [result["label"]]:
+        return f"{', '.join(result['labels']) or '(none)'}\t{text}"
     if "label" in result:
         return f"{result['label']}\t{result['score']:.4f}\t{text}"
     return f"{result['log_likelihood']:.3f}\t{text}"

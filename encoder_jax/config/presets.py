@@ -15,20 +15,22 @@ from ml_collections import ConfigDict
 from encoder_jax import paths, settings
 from encoder_jax.errors import UserError
 
-BUDGETS = ("steps", "tokens", "flops")
+BUDGETS = ("steps", "tokens", "flops", "epochs")
+FINETUNE = "finetune"
 _PACKAGE = pathlib.Path(__file__).parents[1]
 # A wheel carries the presets inside the package. A checkout has them beside it.
 FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 def names() -> list[str]:
-    return sorted(file.stem for file in FOLDER.glob("*.py"))
+    """The pretraining presets."""
+    return sorted(file.stem for file in FOLDER.glob("*.py") if file.stem != FINETUNE)
 
 
 def preset(name: paths.PathLike) -> ConfigDict:
     """A new copy of a preset, or of what `get_config()` returns in a Python file."""
     name = str(name)
-    if not name.endswith(".py") and name not in names():
+    if not name.endswith(".py") and name not in [*names(), FINETUNE]:
         raise UserError(
             f"There is no preset {name!r}. Give a .py file, or one of: {', '.join(names())}."
         )
@@ -52,9 +54,13 @@ def _location(error: Exception, name: str) -> str:
     return f"{name}, line {lines[-1]}" if lines else name
 
 
-def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested plain values, with `default.py` supplying whatever is not set."""
-    return changed(preset("default").to_dict(), settings.flatten(values))
+def with_defaults(
+    config: ConfigDict | Mapping[str, Any] | str, defaults: str = "default"
+) -> dict[str, Any]:
+    """A preset, file or settings as nested plain values. `defaults` supplies what is not set."""
+    config = preset(config) if isinstance(config, str) else config
+    values = config.to_dict() if isinstance(config, ConfigDict) else config
+    return changed(preset(defaults).to_dict(), settings.flatten(values))
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,15 +77,18 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return values
 
 
-def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> dict[str, Any]:
+def overridden(
+    config: ConfigDict, overrides: Mapping[str, str], defaults: str = "default"
+) -> dict[str, Any]:
     """Applies overrides as they were typed, reading each by the type of the value it replaces."""
-    values = with_defaults(config.to_dict())
+    values = with_defaults(config, defaults)
     current = settings.flatten(values)
     changes = {key: _parse(text, current.get(key)) for key, text in overrides.items()}
     budgets = [key for key in BUDGETS if changes.get(key)]
     if len(budgets) > 1:
         raise UserError(f"Set one budget, not both {budgets[0]} and {budgets[1]}.")
-    return changed(values, (dict.fromkeys(BUDGETS, 0) if budgets else {}) | changes)
+    cleared = {key: 0 for key in BUDGETS if budgets and key in current}
+    return changed(values, cleared | changes)
 
 
 def _parse(text: str, current: Any) -> Any:

@@ -34,9 +34,8 @@ class OptimizerConfig:
 
     def __post_init__(self) -> None:
         fractions(self, "optimizer.", "warmup", "decay", "final_share")
-        at_least(0, self, "optimizer.", "weight_decay", "clip")
-        for name in "learning_rate", "eps":
-            require(getattr(self, name) > 0, f"optimizer.{name}", getattr(self, name), "above 0")
+        at_least(0, self, "optimizer.", "learning_rate", "weight_decay", "clip")
+        require(self.eps > 0, "optimizer.eps", self.eps, "above 0")
         for name in "beta1", "beta2":
             require(
                 0 <= getattr(self, name) < 1,
@@ -61,59 +60,58 @@ class MeshConfig:
 
 
 @dataclasses.dataclass(frozen=True)
-class RunConfig:
+class LoopConfig:
+    """What the loop reads, in pretraining and in fine-tuning."""
+
     steps: int
-    tokens: float
-    flops: float
     seed: int
     batch_size: int
     seq_len: int
-    phases: tuple[dict[str, Any], ...]
-    model: EncoderConfig
-    objective: ObjectiveConfig
     optimizer: OptimizerConfig
-    tokenizer: TokenizerConfig
-    data: DataConfig
     mesh: MeshConfig
     microbatch_tokens: int
-    tpu: str
     checkpoint_every: int
     checkpoint_minutes: float
     keep_checkpoints: int
     log_every: int
     eval_every: int
-    eval_rows: int
     profile_steps: int
 
     def __post_init__(self) -> None:
-        at_least(
-            0, self, "", "tokens", "flops", "microbatch_tokens", "checkpoint_every", "log_every"
-        )
-        at_least(
-            0,
-            self,
-            "",
-            "checkpoint_minutes",
-            "keep_checkpoints",
-            "eval_every",
-            "eval_rows",
-            "profile_steps",
-        )
+        at_least(0, self, "", "microbatch_tokens", "log_every", "eval_every", "profile_steps")
+        at_least(0, self, "", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints")
         at_least(1, self, "", "batch_size")
+        require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1:,}")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig(LoopConfig):
+    tokens: float
+    flops: float
+    phases: tuple[dict[str, Any], ...]
+    model: EncoderConfig
+    objective: ObjectiveConfig
+    tokenizer: TokenizerConfig
+    data: DataConfig
+    tpu: str
+    eval_rows: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(0, self, "", "tokens", "flops", "eval_rows")
+        rate = self.optimizer.learning_rate
+        require(rate > 0, "optimizer.learning_rate", rate, "above 0")
         at_least(8, self, "", "seq_len")
         require(not (self.tokens and self.flops), "tokens", self.tokens, "0 when flops is set")
         if not (self.tokens or self.flops):
             require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")
-        require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1:,}")
 
     @classmethod
     def of(cls, config: "RunConfig | ConfigDict | Mapping[str, Any] | str") -> "RunConfig":
         """Checks a preset's name, a config file, or settings in memory, with all their phases."""
         if isinstance(config, RunConfig):
             return config
-        config = presets.preset(config) if isinstance(config, str) else config
-        values = config.to_dict() if isinstance(config, ConfigDict) else config
-        checked = settings.build(cls, presets.with_defaults(values))
+        checked = settings.build(cls, presets.with_defaults(config))
         checked.by_phase()
         return checked
 

@@ -142,18 +142,26 @@ def _json_lines(lines: Lines, path: paths.Path, field: str) -> Iterator[str]:
 
 
 def _parquet(file: IO[bytes], path: paths.Path, field: str) -> Iterator[str]:
+    for where, record in parquet_records(file, str(path), field):
+        yield checked_text(next(iter(record.values())), field, where)
+
+
+def parquet_records(
+    file: IO[bytes], name: str, field: str | None = None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row, or only its `field`, after words that say where it stands."""
     import pyarrow
     import pyarrow.parquet
 
     try:
         table = pyarrow.parquet.ParquetFile(file, buffer_size=2**22, pre_buffer=False)
-        column = find_field(table.schema_arrow.names, field, str(path))
-        batches = table.iter_batches(batch_size=64, columns=[column], use_threads=False)
-        values = itertools.chain.from_iterable(batch.column(0).to_pylist() for batch in batches)
-        for number, value in enumerate(values, 1):
-            yield checked_text(value, field, f"{path}, row {number}")
+        columns = [find_field(table.schema_arrow.names, field, name)] if field else None
+        batches = table.iter_batches(batch_size=64, columns=columns, use_threads=False)
+        records = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+        for number, record in enumerate(records, 1):
+            yield f"{name}, row {number}", record
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is truncated or is not a Parquet file: {error}") from None
+        raise UserError(f"{name} is truncated or is not a Parquet file: {error}") from None
 
 
 def checked_text(value: object, field: str, where: str) -> str:

@@ -141,12 +141,16 @@ def _task_for_dataset(name: str, config: DataConfig) -> seqio.Task:
     default, field = STANDARD_TASKS.get(family, (name, config.text_field))
     name = default if name == family else name
     field = field if config.text_field == DataConfig.text_field else config.text_field
+    dataset, _, version = built_dataset(name).info.full_name.rpartition("/")
+    return tfds_task(re.sub(r"\W", "_", dataset), f"{dataset}:{version}", field)
+
+
+def built_dataset(name: str) -> Any:
+    """Its builder, from the files alone: nothing is downloaded."""
     try:
-        builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=_data_dir())
+        return tfds.core.read_only_builder.builder_from_files(name, data_dir=_data_dir())
     except (tfds.core.registered.DatasetNotFoundError, ValueError):
         raise _not_built(name) from None
-    dataset, _, version = builder.info.full_name.rpartition("/")
-    return tfds_task(re.sub(r"\W", "_", dataset), f"{dataset}:{version}", field)
 
 
 def _data_dir() -> str:

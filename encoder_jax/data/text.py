@@ -12,6 +12,7 @@ from encoder_jax import paths
 from encoder_jax.errors import UserError
 
 MAX_CHARACTERS = 2**24  # In a line, and in a document.
+MAX_FILE_CHARACTERS = 2**30  # In a file that is held in memory, once unzipped.
 
 _BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -50,6 +51,20 @@ def read_lines(path: paths.Path, limit: int = MAX_CHARACTERS) -> Iterator[tuple[
     """Each line with its number, without its ending."""
     with open_bytes(path) as file:
         yield from decode_lines(file, str(path), limit)
+
+
+def read_whole(path: paths.Path) -> list[str]:
+    lines, size = [], 0
+    for _, line in read_lines(path, MAX_FILE_CHARACTERS):
+        lines.append(line)
+        size += len(line) + 8  # An empty line takes memory too.
+        if size > MAX_FILE_CHARACTERS:
+            raise too_large(path)
+    return lines
+
+
+def too_large(path: paths.PathLike) -> UserError:
+    return UserError(f"{path} is over the limit of {MAX_FILE_CHARACTERS:,} characters.")
 
 
 def decode_lines(

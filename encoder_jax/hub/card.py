@@ -26,7 +26,18 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
         "Vocabulary": f"{encoder.vocab_size:,}",
         "Longest input": f"{encoder.max_length:,} tokens",
     }
-    if facts:
+    if facts and "task" in facts["run"]:
+        run, result = facts["run"], facts["result"]
+        rows |= {
+            "Started from": _code(run["origin"]),
+            "Task": f"{run['task']}, {run['data']['examples']:,} of {_code(run['source'])}",
+            "Training": f"{facts['progress']['step']:,} steps, peak learning rate "
+            f"{facts['optimizer']['learning_rate']:g}, seed {facts['seed']}",
+        }
+        if result:
+            scores = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items())
+            rows["Scores"] = f"{scores}, on {result['examples']:,} of {_code(result['data'])}"
+    elif facts:
         run, progress = facts["run"], facts["progress"]
         later = [phase["objective.name"] for phase in facts["phases"] if "objective.name" in phase]
         rows |= {

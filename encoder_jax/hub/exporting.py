@@ -12,7 +12,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.hub.card import model_card
 from encoder_jax.hub.families import family_of
 from encoder_jax.hub.family import Family
-from encoder_jax.hub.importing import PROBLEM_TYPES, read_architecture
+from encoder_jax.hub.importing import PROBLEM_TYPES, THRESHOLD, read_architecture
 from encoder_jax.hub.layout import layout
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.model import EncoderConfig
@@ -100,6 +100,8 @@ def describe(architecture: Architecture, family: Family, tokenizer: Tokenizer) -
             }
         if head.kind == "classification":
             config["problem_type"] = PROBLEM_TYPES[head.loss]
+        if head.abstains:
+            config[THRESHOLD] = head.no_answer_threshold
 
     def refuse(what: str) -> UserError:
         return UserError(

@@ -22,6 +22,7 @@ PROBLEM_TYPES = {
     "sigmoid": "multi_label_classification",
     "squared": "regression",
 }
+THRESHOLD = "null_score_diff_threshold"  # BERT's name for it. `transformers` keeps but ignores it.
 _FIXED_LABELS = {
     "span": ("start", "end"),
     "choice": ("score",),
@@ -109,10 +110,10 @@ def stock_head(family: Family, config: Json, kind: str, labels: tuple[str, ...])
         loss = losses.get(
             config.get("problem_type", ""), "squared" if len(labels) == 1 else "softmax"
         )
-    return settings.build(
-        HeadConfig,
-        {"kind": kind, "labels": labels, "loss": loss} | family.heads[kind].settings(config),
-    )
+    fields: dict[str, object] = {"kind": kind, "labels": labels, "loss": loss}
+    if kind == "span" and THRESHOLD in config:
+        fields |= {"abstains": True, "no_answer_threshold": config[THRESHOLD]}
+    return settings.build(HeadConfig, fields | family.heads[kind].settings(config))
 
 
 def _labels(config: Json, kind: str) -> tuple[str, ...]:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from encoder_jax.data.sequences import Passage, Template, Text, Tokens
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
-from encoder_jax.inference.sequences import Template, Text, windows
 from encoder_jax.model import HeadConfig
 
-# BERT's settings for SQuAD.
-SPAN_WINDOW, SPAN_ADVANCE, LONGEST_ANSWER = 384, 128, 30
+LONGEST_ANSWER = 30  # In tokens, as in BERT.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,31 +22,36 @@ class Prediction:
     label: str
     score: float
     scores: dict[str, float]
+    labels: tuple[str, ...]  # From a multi-label head, all that are likelier than not.
 
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
+    """The text is empty if the model abstains."""
+
     text: str
     start: int
     end: int
-    score: float  # The sum of the start and end logits.
+    score: float  # The sum of the best span's start and end logits.
+    no_answer_score: float  # The same at the class token, in the window where it is lowest.
 
 
-def pooled_logits(
-    runner: Runner, template: Template, head: HeadConfig, texts: Sequence[Text]
-) -> np.ndarray:
-    sequences = template.encode(texts)
-    vectors = np.zeros((len(texts), runner.architecture.encoder.width), np.float32)
+def pooled_vectors(runner: Runner, sequences: Sequence[Tokens], pooling: str) -> np.ndarray:
+    vectors = np.zeros((len(sequences), runner.architecture.encoder.width), np.float32)
     for index, (outputs,) in runner.encode(sequences):
         if not len(outputs):
             raise UserError(
                 f"Input {index} is empty, and this model adds no special token to score."
             )
-        vectors[index] = (
-            outputs.mean(0)
-            if head.pooling == "mean"
-            else outputs[-1 if head.pooling == "last" else 0]
-        )
+        position = -1 if pooling == "last" else 0
+        vectors[index] = outputs.mean(0) if pooling == "mean" else outputs[position]
+    return vectors
+
+
+def pooled_logits(
+    runner: Runner, template: Template, head: HeadConfig, texts: Sequence[Text]
+) -> np.ndarray:
+    vectors = pooled_vectors(runner, template.encode(texts), head.pooling)
     return np.array(list(runner.head(head.kind, vectors))).reshape(len(texts), len(head.labels))
 
 
@@ -57,39 +62,27 @@ def to_prediction(logits: np.ndarray, labels: Sequence[str], loss: str) -> Predi
             scores - np.logaddexp.reduce(scores) if loss == "softmax" else -np.logaddexp(0, -scores)
         )
     best = int(logits.argmax())
-    return Prediction(
-        labels[best], float(scores[best]), dict(zip(labels, scores.tolist(), strict=True))
-    )
+    chosen = np.flatnonzero(logits > 0).tolist() if loss == "sigmoid" else [best]
+    by_label = dict(zip(labels, scores.tolist(), strict=True))
+    return Prediction(labels[best], float(scores[best]), by_label, tuple(labels[i] for i in chosen))
 
 
 def token_logits(
     runner: Runner, template: Template, head: HeadConfig, encoded: Sequence[list[int]]
 ) -> list[np.ndarray]:
     """A row for every token of each text, from the window that shows it the most context."""
-    sequences, positions, room = [], [], template.room()
-    for ids in encoded:
-        for window, own in windows(len(ids), room, room // 2):
-            sequences.append(template.wrap(ids[window.start : window.stop]))
-            positions.append([sequences[-1].start + position - window.start for position in own])
-    rows = runner.head(head.kind, runner.vectors(sequences, positions))
+    texts = [template.windows(ids) for ids in encoded]
+    logits = iter(runner.token_logits(head.kind, [w.tokens for w in itertools.chain(*texts)]))
     return [
-        np.array(list(itertools.islice(rows, len(ids)))).reshape(-1, len(head.labels))
-        for ids in encoded
+        np.concatenate([next(logits)[w.place(w.own.start) : w.place(w.own.stop)] for w in windows])
+        for windows in texts
     ]
-
-
-def word_pieces(template: Template, words: Sequence[str]) -> tuple[list[int], list[int]]:
-    """A sentence's ids, and the position of each word's first piece."""
-    # Byte-level vocabularies spell a word with the space before it. The others ignore the space.
-    unknown = [template.tokenizer.id("unk") or 0]
-    pieces = [ids or unknown for ids in template.ids([f" {word}" for word in words])]
-    return list(itertools.chain(*pieces)), [0, *itertools.accumulate(map(len, pieces))][:-1]
 
 
 def tag(
     runner: Runner, template: Template, head: HeadConfig, sentences: Sequence[Sequence[str]]
 ) -> list[list[str]]:
-    encoded = [word_pieces(template, words) for words in sentences]
+    encoded = [template.word_pieces(words) for words in sentences]
     logits = token_logits(runner, template, head, [ids for ids, _ in encoded])
     return [
         [head.labels[i] for i in rows[firsts].argmax(-1)]
@@ -97,38 +90,39 @@ def tag(
     ]
 
 
-def answer(runner: Runner, template: Template, question: str, context: str) -> Answer:
-    (asked,), passage = (
-        template.ids([question]),
-        template.tokenizer.backend.encode(context, add_special_tokens=False),
-    )
-    ids, room = passage.ids, template.room(2) - max(0, template.max_length - SPAN_WINDOW)
-    if not ids:
-        raise UserError("The context is empty.")
-    if len(asked) > room // 2:
-        raise UserError(f"The question has {len(asked)} tokens, over the limit of {room // 2}.")
-    size = room - len(asked)
-    parts = list(windows(len(ids), size, min(SPAN_ADVANCE, size // 2)))
-    sequences = [template.wrap(asked, ids[window.start : window.stop]) for window, _ in parts]
-    positions = [
-        range(s.start, s.start + len(window))
-        for s, (window, _) in zip(sequences, parts, strict=True)
+def answer(
+    runner: Runner, template: Template, pairs: Sequence[Sequence[str]], threshold: float
+) -> list[Answer]:
+    passages = template.passages(pairs)
+    if empty := [number for number, passage in enumerate(passages) if not passage.offsets]:
+        raise UserError(f"The context is empty in input {empty[0]}.")
+    logits = iter(runner.token_logits("span", [w.tokens for p in passages for w in p.windows]))
+    answers = [
+        best_span(passage, context, [next(logits) for _ in passage.windows])
+        for passage, (_, context) in zip(passages, pairs, strict=True)
     ]
-    rows = runner.head("span", runner.vectors(sequences, positions))
-    spans = []
-    for window, own in parts:
-        starts, ends = np.array(list(itertools.islice(rows, len(window)))).T
-        first, last = np.ix_(window, window)
-        allowed = (
-            (first >= own.start)
-            & (first < own.stop)
-            & (last >= first)
-            & (last < first + LONGEST_ANSWER)
-        )
+    return [
+        dataclasses.replace(a, text="", start=0, end=0)
+        if a.no_answer_score - a.score > threshold
+        else a
+        for a in answers
+    ]
+
+
+def best_span(passage: Passage, context: str, logits: Sequence[np.ndarray]) -> Answer:
+    """A span counts in the window that owns its first token."""
+    spans, nothing = [], math.inf
+    for window, rows in zip(passage.windows, logits, strict=True):
+        shown, own = window.shown, window.own
+        starts, ends = rows[window.place(shown.start) : window.place(shown.stop)].T
+        first, last = np.ix_(shown, shown)
+        allowed = (first >= own.start) & (first < own.stop)
+        allowed = allowed & (last >= first) & (last < first + LONGEST_ANSWER)
         scores = np.where(allowed, starts[:, None] + ends, -np.inf)
         i, j = np.unravel_index(scores.argmax(), scores.shape)
-        spans.append((float(scores[i, j]), window[i], window[j]))
+        spans.append((float(scores[i, j]), shown[i], shown[j]))
+        nothing = min(nothing, float(rows[0].sum()))
     score, first_token, last_token = max(spans)
     start, end = passage.offsets[first_token][0], passage.offsets[last_token][1]
     start = end - len(context[start:end].lstrip())  # Some tokenizers count the space before a word.
-    return Answer(context[start:end], start, end, score)
+    return Answer(context[start:end], start, end, score, nothing)

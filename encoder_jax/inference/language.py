@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from encoder_jax.data.sequences import Template, Tokens
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
-from encoder_jax.inference.sequences import Template, Tokens
 
 # Pseudo-log-likelihood needs a copy of a text for each of its tokens. This many are held at once.
 _COPIES = 4096
@@ -81,6 +81,37 @@ def causal_log_likelihoods(
     return _by_text(
         [row[token] for row, token in zip(rows, itertools.chain(*encoded), strict=True)], encoded
     )
+
+
+def last_word_ranks(runner: Runner, template: Template, texts: Sequence[str]) -> list[list[int]]:
+    """The rank, from 1, of each piece of a text's last word when the pieces before it are given.
+
+    A masked model sees a mask for each piece still to come, then a full stop: without one it
+    would end the sentence instead.
+    """
+    words = [text.split()[-1] for text in texts]
+    contexts = template.ids(
+        [text.rstrip()[: -len(w)].rstrip() for text, w in zip(texts, words, strict=True)]
+    )
+    targets = [template.word_pieces([word])[0] for word in words]
+    causal, views = runner.architecture.encoder.causal, []
+    (stop,) = template.ids(["."])
+    for context, pieces in zip(contexts, targets, strict=True):
+        for known in range(len(pieces)):
+            given = context + pieces[:known]
+            if causal:
+                ids = [_start_id(template), *given[1 - template.max_length :]]
+                views.append((Tokens(ids, [0] * len(ids)), len(ids) - 1))
+            else:
+                masks = [_mask_id(template)] * (len(pieces) - known)
+                views.append(template.around(given + masks + stop, len(given)))
+    rows = _predictions(runner, views)
+
+    def rank(piece: int) -> int:
+        row = next(rows)
+        return int((row >= row[piece]).sum())
+
+    return [list(map(rank, pieces)) for pieces in targets]
 
 
 def generate(

@@ -1,6 +1,7 @@
 """`encoder_jax.load`, and the model that it returns."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -8,14 +9,14 @@ import jax
 import numpy as np
 
 from encoder_jax import paths, runtime
+from encoder_jax.data.sequences import Template, Text, checked, place
 from encoder_jax.errors import UserError
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference import labelling, language
 from encoder_jax.inference.labelling import Answer, Prediction
 from encoder_jax.inference.language import Candidate
-from encoder_jax.inference.runner import Runner, place
-from encoder_jax.inference.sequences import Template, Text, checked
+from encoder_jax.inference.runner import Runner
 from encoder_jax.model import Encoder, HeadConfig, Inputs
 from encoder_jax.settings import require
 from encoder_jax.training.saved import open_model
@@ -25,28 +26,28 @@ def load(name: paths.PathLike, *, dtype: Literal["float32", "bfloat16"] = "float
     """Opens a run folder, a Hugging Face folder or a hub name."""
     require(dtype in ("float32", "bfloat16"), "dtype", dtype, "float32 or bfloat16")
     runtime.cache_compilations()
-    pretrained = open_model(name)
-    for key, weight in pretrained.params.items():  # One at a time, so that two copies never exist.
-        pretrained.params[key] = jax.device_put(weight).block_until_ready()
-    config = dataclasses.replace(
-        pretrained.architecture.encoder, dtype=dtype, remat="none", attention="auto"
-    )
-    return Model(
-        dataclasses.replace(
-            pretrained, architecture=dataclasses.replace(pretrained.architecture, encoder=config)
-        )
-    )
+    return Model(open_model(name), dtype)
 
 
 class Model:
     """A trained encoder with its tokenizer and heads. Results come back in input order."""
 
-    def __init__(self, pretrained: Pretrained):
-        architecture = pretrained.architecture
-        self.name, self.config = pretrained.name, architecture.encoder
-        self._pretrained = pretrained
+    def __init__(
+        self,
+        pretrained: Pretrained,
+        dtype: Any = "float32",
+        devices: Sequence[Any] = (),
+        batch_tokens: int = 0,
+    ):
+        self.name = pretrained.name
+        self.config = dataclasses.replace(
+            pretrained.architecture.encoder, dtype=dtype, remat="none", attention="auto"
+        )
+        architecture = dataclasses.replace(pretrained.architecture, encoder=self.config)
+        self._pretrained = dataclasses.replace(pretrained, architecture=architecture)
         self._heads: dict[str, HeadConfig] = {head.kind: head for head in architecture.heads}
-        self._runner = Runner(architecture, pretrained.params)
+        devices = devices or jax.local_devices()[:1]
+        self._runner = Runner(architecture, pretrained.params, devices, batch_tokens)
         self._template = Template(pretrained.tokenizer, self.config.max_length)
 
     def __repr__(self) -> str:
@@ -127,13 +128,20 @@ class Model:
 
     def token_scores(self, texts: Iterable[str]) -> list[np.ndarray]:
         """The terms of `score`: one for each token that is not special."""
-        self._require("causal_lm" if self.config.causal else "masked_lm")
+        self._require_language()
         method = (
             language.causal_log_likelihoods
             if self.config.causal
             else language.pseudo_log_likelihoods
         )
         return method(self._runner, self._template, checked(texts))
+
+    def last_word_ranks(self, texts: Iterable[str]) -> list[list[int]]:
+        """The rank, from 1, of each piece of each text's last word. All ones is a right guess."""
+        self._require_language()
+        texts = checked(texts)
+        require(all(map(str.strip, texts)), "a text", "", "at least one word")
+        return language.last_word_ranks(self._runner, self._template, texts)
 
     def generate(
         self,
@@ -162,16 +170,20 @@ class Model:
 
     def choose(self, context: str, options: Sequence[str]) -> Prediction:
         """The labels of the result are the options."""
-        head, options = self._head("choice"), checked(options)
-        require(
-            0 < len(options) == len(set(options)), "options", options, "one or more different texts"
-        )
-        pairs = checked([(context, option) for option in options], pairs=True)
-        return labelling.to_prediction(
-            labelling.pooled_logits(self._runner, self._template, head, pairs)[:, 0],
-            options,
-            "softmax",
-        )
+        return self.choose_each([(context, options)])[0]
+
+    def choose_each(self, items: Iterable[tuple[str, Sequence[str]]]) -> list[Prediction]:
+        """`choose` for many pairs of a context and its options."""
+        head, items = self._head("choice"), [(text, checked(options)) for text, options in items]
+        for _, options in items:
+            distinct = 0 < len(options) == len(set(options))
+            require(distinct, "options", options, "one or more different texts")
+        pairs = checked([(text, one) for text, options in items for one in options], pairs=True)
+        logits = iter(labelling.pooled_logits(self._runner, self._template, head, pairs)[:, 0])
+        return [
+            labelling.to_prediction(np.fromiter(logits, float, len(options)), options, "softmax")
+            for _, options in items
+        ]
 
     def tag(self, sentences: Iterable[Sequence[str]]) -> list[list[str]]:
         """A tag for each word of each list of words."""
@@ -185,10 +197,23 @@ class Model:
             [checked(words) for words in sentences],
         )
 
-    def answer(self, question: str, context: str) -> Answer:
-        """The likeliest span: `context[start:end] == text`."""
-        self._require("span")
-        return labelling.answer(self._runner, self._template, *checked([question, context]))
+    def answer(self, question: str, context: str, *, threshold: float | None = None) -> Answer:
+        """The likeliest span: `context[start:end] == text`.
+
+        It is empty if `no_answer_score - score` is above `threshold`. The default is the one
+        chosen in fine-tuning; a model that has none always answers.
+        """
+        return self.answer_each([(question, context)], threshold=threshold)[0]
+
+    def answer_each(
+        self, pairs: Iterable[tuple[str, str]], *, threshold: float | None = None
+    ) -> list[Answer]:
+        """`answer` for many pairs of a question and its context."""
+        head = self._head("span")
+        if threshold is None:
+            threshold = head.no_answer_threshold if head.abstains else math.inf
+        texts = [checked([question, context]) for question, context in pairs]
+        return labelling.answer(self._runner, self._template, texts, threshold)
 
     def detect_replaced(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
         """Each token with the probability that an RTD model gives to its having been replaced."""
@@ -206,6 +231,9 @@ class Model:
     def _head(self, kind: str) -> HeadConfig:
         self._require(kind)
         return self._heads[kind]
+
+    def _require_language(self) -> None:
+        self._require("causal_lm" if self.config.causal else "masked_lm")
 
     def _require(self, kind: str) -> None:
         if kind not in self.heads:

@@ -1,47 +1,63 @@
 """Runs a network over sequences of any length with a handful of compiled shapes."""
 
-import collections
+import bisect
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from encoder_jax.batch import Inputs
-from encoder_jax.inference.sequences import Tokens
+from encoder_jax.data.sequences import Tokens, place
 from encoder_jax.model.network import Architecture, Blueprint, Params
+from encoder_jax.model.partition import MESH_AXES, ROW_AXES
 from encoder_jax.runtime import progress_bar
 
-_SHORT_ROW, _ROW = 32, 128
+_SHORT_ROW, _ROW, _LONG_ROW = 32, 128, 512
 _FEW_VECTORS, _VECTORS = 8, 128
 
 Placement = tuple[int, int, int]  # A sequence's index, its row and its first column.
 
 
 class Runner:
-    def __init__(self, architecture: Architecture, params: Params):
+    """Takes over `params`. Each of `devices` gets all the weights, and its share of the rows."""
+
+    def __init__(
+        self, architecture: Architecture, params: Params, devices: Sequence[Any], batch_tokens: int
+    ):
         self.architecture, self.params = architecture, params
         self.blueprint = Blueprint(architecture.build)
-        self._batch_tokens = 2048 if jax.default_backend() == "cpu" else 16384
-        self._encode = jax.jit(self._layer_outputs, static_argnums=2)
+        self._mesh = Mesh(np.reshape(devices, (-1, 1, 1)), MESH_AXES, (AxisType.Auto,) * 3)
+        whole = NamedSharding(self._mesh, PartitionSpec())
+        for name, weight in params.items():  # One at a time, so that two copies never exist.
+            params[name] = jax.device_put(weight, whole).block_until_ready()
+        self._batch_tokens = batch_tokens or (2048 if devices[0].platform == "cpu" else 16384)
+        rows = NamedSharding(self._mesh, PartitionSpec(ROW_AXES))
+        self._encode = jax.jit(self._outputs, static_argnums=(2, 3), in_shardings=(whole, rows))
         self._score = jax.jit(self._head_outputs, static_argnums=2)
 
     def encode(
-        self, sequences: Sequence[Tokens], layers: tuple[int, ...] = (-1,)
+        self, sequences: Sequence[Tokens], layers: tuple[int, ...] = (-1,), head: str = ""
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each sequence's index and [layers, tokens, width] outputs, longest first."""
-        with progress_bar(
-            "Encoding", total=len(sequences), unit="input", delay=2, leave=False
-        ) as bar:
-            for shape, placements in plan_batches(
-                [len(s.ids) for s in sequences], self._batch_tokens
-            ):
+        """Each sequence's index and [layers, tokens, width] outputs, or that head's logits."""
+        lengths = [len(sequence.ids) for sequence in sequences]
+        bar = progress_bar("Encoding", total=len(sequences), unit="input", delay=2, leave=False)
+        with bar:
+            for shape, placements in plan_batches(lengths, self._batch_tokens, self._mesh.size):
                 inputs = Inputs(*np.zeros((4, *shape), np.int32))
                 for segment, (index, row, column) in enumerate(placements, 1):
                     place(inputs, sequences[index], row, column, segment)
-                outputs = np.asarray(self._encode(self.params, inputs, layers))
+                with jax.set_mesh(self._mesh):
+                    outputs = np.asarray(self._encode(self.params, inputs, layers, head))
                 for index, row, column in placements:
-                    yield index, outputs[:, row, column : column + len(sequences[index].ids)]
+                    yield index, outputs[:, row, column : column + lengths[index]]
                 bar.update(len(placements))
+
+    def token_logits(self, kind: str, sequences: Sequence[Tokens]) -> list[np.ndarray]:
+        """A label head's logits at every position of each sequence."""
+        found = dict(self.encode(sequences, head=kind))
+        return [found[index][0] for index in range(len(sequences))]
 
     def vectors(
         self, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]]
@@ -61,9 +77,13 @@ class Runner:
             padded = np.pad(chunk, ((0, size - len(chunk)), (0, 0)))
             yield from np.asarray(self._score(self.params, padded, kind))[: len(chunk)]
 
-    def _layer_outputs(self, params: Params, inputs: Inputs, layers: tuple[int, ...]) -> jax.Array:
-        outputs = self.blueprint.assemble(params).encoder.layer_outputs(inputs)
-        return jax.numpy.stack([outputs[layer] for layer in layers]).astype(np.float32)
+    def _outputs(
+        self, params: Params, inputs: Inputs, layers: tuple[int, ...], head: str
+    ) -> jax.Array:
+        network = self.blueprint.assemble(params)
+        outputs = network.encoder.layer_outputs(inputs)
+        chosen = [network.label_logits(head, outputs[i]) if head else outputs[i] for i in layers]
+        return jax.numpy.stack(chosen).astype(np.float32)
 
     def _head_outputs(self, params: Params, vectors: jax.Array, kind: str) -> jax.Array:
         network = self.blueprint.assemble(params)
@@ -74,34 +94,25 @@ class Runner:
         )
 
 
-def place(inputs: Inputs, sequence: Tokens, row: int, column: int, segment: int) -> None:
-    length = len(sequence.ids)
-    for array, values in zip(
-        inputs, (sequence.ids, segment, np.arange(length), sequence.types), strict=True
-    ):
-        array[row, column : column + length] = values
-
-
 def plan_batches(
-    lengths: Sequence[int], batch_tokens: int
+    lengths: Sequence[int], batch_tokens: int, devices: int = 1
 ) -> Iterator[tuple[tuple[int, int], list[Placement]]]:
-    """Packs sequences into rows whose length is a power of two: a full batch, or a single row."""
-    queue = collections.deque(sorted(range(len(lengths)), key=lambda index: -lengths[index]))
+    """Packs sequences into rows whose length is a power of two: a full batch, or a row a device."""
+    queue = sorted((length, index) for index, length in enumerate(lengths))
     waiting = sum(lengths)
     while queue:
-        length = (
-            _SHORT_ROW
-            if waiting <= _SHORT_ROW
-            else max(_ROW, 1 << (lengths[queue[0]] - 1).bit_length())
-        )
-        rows = max(1, batch_tokens // length) if 2 * waiting >= batch_tokens else 1
+        longest, many = queue[-1][0], 2 * waiting >= batch_tokens * devices
+        length = _SHORT_ROW if waiting <= _SHORT_ROW else max(_ROW, 1 << (longest - 1).bit_length())
+        # Where nothing is short enough to fill the gap, a longer row wastes less.
+        if many and length < _LONG_ROW and length / 8 < length - longest < queue[0][0]:
+            length *= 2
+        rows = devices * (max(1, batch_tokens // length) if many else 1)
         placements = []
         for row in range(rows):
             column = 0
-            # The longest that fit, then the shortest to fill the gap.
-            for end, take in (0, queue.popleft), (-1, queue.pop):
-                while queue and column + lengths[queue[end]] <= length:
-                    placements.append((take(), row, column))
-                    column += lengths[placements[-1][0]]
+            while fitting := bisect.bisect(queue, (length - column, len(lengths))):
+                size, index = queue.pop(fitting - 1)
+                placements.append((index, row, column))
+                column += size
             waiting -= column
         yield (rows, length), placements

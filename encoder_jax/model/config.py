@@ -108,6 +108,8 @@ class HeadConfig:
     hidden_norm: bool = False
     output_bias: bool = True
     loss: Literal["softmax", "sigmoid", "squared"] = "softmax"
+    abstains: bool = False  # A span head that has learned to give no answer.
+    no_answer_threshold: float = 0.0
 
 
 RTD_HEAD = HeadConfig("rtd", ("replaced",), hidden="gelu", loss="sigmoid")

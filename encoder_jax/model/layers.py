@@ -85,8 +85,12 @@ def fold(keys: Keys, tag: int) -> Any:
 
 
 def dropout(x: jax.Array, config: EncoderConfig, site: str, keys: Keys) -> jax.Array:
-    if keys is None or not config.dropout or site not in config.dropout_sites:
+    return drop(x, config.dropout if site in config.dropout_sites else 0, keys)
+
+
+def drop(x: jax.Array, rate: float, keys: Keys) -> jax.Array:
+    if keys is None or not rate:
         return x
-    keep = 1 - config.dropout
+    keep = 1 - rate
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, x.shape[1:]))(keys)
     return jnp.where(kept, x / keep, 0)

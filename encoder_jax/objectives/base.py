@@ -66,45 +66,37 @@ class Example(NamedTuple):
     pair_labels: jax.Array  # [B]
 
 
-class Objective(abc.ABC):
-    causal: ClassVar[bool] = False
-
-    def __init__(self, config: ObjectiveConfig, model: EncoderConfig, vocabulary: Vocabulary):
-        self.config, self.vocabulary = config, vocabulary
-        self.model = dataclasses.replace(model, causal=self.causal)
+class Trainable(abc.ABC):
+    """What the step and the loop ask of a pretraining objective or a downstream task."""
 
     @property
+    @abc.abstractmethod
     def weights(self) -> dict[str, float]:
         """The terms that make up the loss. The first one's size is logged as `targets`."""
-        return {"token_loss": 1.0}
 
     @property
+    @abc.abstractmethod
     def architecture(self) -> Architecture:
         """The model that is kept when training ends."""
-        return Architecture(self.model, language=True)
 
     def build(self, rngs: nnx.Rngs) -> Network:
         """The kept model, plus any modules that only training needs."""
         return self.architecture.build(rngs)
 
-    @abc.abstractmethod
-    def prepare(self, batch: Batch, keys: jax.Array) -> Example:
-        """Corrupts a batch on the device. `keys` has one random key per row."""
+    def prepare(self, batch: Any, keys: jax.Array) -> Any:
+        return batch
 
     @abc.abstractmethod
-    def terms(
-        self, network: Any, example: Example, keys: jax.Array, dropout: Keys
-    ) -> dict[str, Term]:
+    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
         """Losses and metrics by name. `dropout` is None during evaluation."""
 
-    def slots(self, length: int) -> int:
-        """At how many positions of a row the vocabulary is scored."""
-        return length
-
+    @abc.abstractmethod
     def flops(self, length: int) -> int:
         """The forward pass over one row."""
-        head = self.slots(length) * cost.language_head_flops(self.model)
-        return cost.stack_flops(self.model, length) + head
+
+    def rate(self, name: str) -> float:
+        """Scales the learning rate of one weight. 0 freezes it."""
+        return 1.0
 
     def derived_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
         """Figures that are functions of the terms' means."""
@@ -113,6 +105,36 @@ class Objective(abc.ABC):
     def warnings(self, metrics: dict[str, float]) -> list[str]:
         """Signs that training is not working. Asked in the second half of a phase."""
         return []
+
+
+class Objective(Trainable):
+    """Learns from plain text. Its `terms` get the `Example` that its `prepare` makes."""
+
+    causal: ClassVar[bool] = False
+
+    def __init__(self, config: ObjectiveConfig, model: EncoderConfig, vocabulary: Vocabulary):
+        self.config, self.vocabulary = config, vocabulary
+        self.model = dataclasses.replace(model, causal=self.causal)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"token_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.model, language=True)
+
+    @abc.abstractmethod
+    def prepare(self, batch: Batch, keys: jax.Array) -> Example:
+        """Corrupts a batch on the device. `keys` has one random key per row."""
+
+    def slots(self, length: int) -> int:
+        """At how many positions of a row the vocabulary is scored."""
+        return length
+
+    def flops(self, length: int) -> int:
+        head = self.slots(length) * cost.language_head_flops(self.model)
+        return cost.stack_flops(self.model, length) + head
 
 
 def take(x_BT: jax.Array, slots_BK: jax.Array) -> jax.Array:

@@ -52,7 +52,7 @@ def read_params(folder: paths.Path, step: int) -> Params:
     """The weights as NumPy arrays, without the optimizer's state."""
     path = folder / str(step) / "params"
     with _reading(path), ocp.PyTreeCheckpointer() as checkpointer:
-        stored = checkpointer.metadata(path).item_metadata.tree
+        stored = checkpointer.handler.metadata(path).tree
         arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
         return traverse_util.flatten_dict(
             checkpointer.restore(path, restore_args=arguments), sep="/"

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from encoder_jax.errors import RunError
+from encoder_jax.errors import Diverged
 from encoder_jax.model.network import Params
 from encoder_jax.objectives import Term
 from encoder_jax.objectives.rtd import merge_delta
@@ -25,7 +25,7 @@ from encoder_jax.training.interrupts import Interrupted, Interrupts, Wish
 from encoder_jax.training.mesh import local_rows, put_rows
 from encoder_jax.training.metrics import MetricWriter, Progress, add_terms, means, read_metrics
 from encoder_jax.training.optimizer import learning_rate
-from encoder_jax.training.phases import Phase
+from encoder_jax.training.phases import Stage
 from encoder_jax.training.run_folder import RunFolder
 from encoder_jax.training.step import Report, State, Trainer
 
@@ -36,15 +36,19 @@ _STEPS_BEFORE_PROFILE = 2
 class Feed(Protocol):
     """Supplies the given `rows` of each batch, as NumPy arrays."""
 
-    def training(self, phase: Phase, rows: np.ndarray) -> Callable[[int], Any]:
+    def training(self, phase: Any, rows: np.ndarray) -> Callable[[int], Any]:
         """A pure function of the step, counted from the start of the phase."""
 
-    def held_out(self, phase: Phase, rows: np.ndarray) -> Iterable[Any]:
+    def held_out(self, phase: Any, rows: np.ndarray) -> Iterable[Any]:
         """As many batches on every host."""
 
 
 def train(
-    phases: list[Phase], feed: Feed, folder: RunFolder, mesh: Mesh, initial: Callable[[], Params]
+    phases: Sequence[Stage],
+    feed: Feed,
+    folder: RunFolder,
+    mesh: Mesh,
+    initial: Callable[[], Params],
 ) -> dict[str, Any]:
     """Trains from the last checkpoint, or else from `initial`. Returns the last line of metrics."""
     steps, config = phases[-1].stop, phases[0].config
@@ -142,7 +146,7 @@ class _Loop:
     watch: _Stopwatch = dataclasses.field(default_factory=_Stopwatch)
     warned: set[str] = dataclasses.field(default_factory=set)
 
-    def run(self, phase: Phase, trainer: Trainer) -> None:
+    def run(self, phase: Stage, trainer: Trainer) -> None:
         config, first = phase.config, self.progress.step
         local = self.feed.training(phase, local_rows(trainer.mesh, config.batch_size))
         batches = _prefetched(
@@ -187,7 +191,7 @@ class _Loop:
                 if wish > Wish.SAVE and done < self.steps:
                     raise Interrupted(done, wish)
 
-    def _absorb(self, report: Report, phase: Phase) -> None:
+    def _absorb(self, report: Report, phase: Stage) -> None:
         progress, weights = self.progress, phase.objective.weights
         if not all(
             map(
@@ -209,7 +213,7 @@ class _Loop:
         self.watch.flops += phase.step_flops
         self.bar.update()
 
-    def _log(self, phase: Phase, trainer: Trainer, rate: float, evaluate: bool) -> None:
+    def _log(self, phase: Stage, trainer: Trainer, rate: float, evaluate: bool) -> None:
         counts = dataclasses.asdict(self.progress)
         metrics = means(counts.pop("sums"), phase.objective)
         line = counts | metrics | {"learning_rate": rate} | self.watch.rates(trainer.mesh)
@@ -228,7 +232,7 @@ class _Loop:
         self.store.check()
         self.last_line, self.progress.sums, self.watch = line, {}, _Stopwatch()
 
-    def _evaluate(self, phase: Phase, trainer: Trainer) -> dict[str, float]:
+    def _evaluate(self, phase: Stage, trainer: Trainer) -> dict[str, float]:
         size = phase.config.batch_size
         sums: dict[str, list[float]] = {}
         for index, batch in enumerate(self.feed.held_out(phase, local_rows(trainer.mesh, size))):
@@ -241,7 +245,7 @@ class _Loop:
             raise self._diverged("held-out loss", self.progress.step)
         return metrics
 
-    def _save(self, phase: Phase) -> None:
+    def _save(self, phase: Stage) -> None:
         if not _all_finite(self.state.params):
             raise self._diverged("weights' update", self.progress.step)
         if self.writer:
@@ -255,8 +259,8 @@ class _Loop:
         )
         self.interrupts.saved()
 
-    def _diverged(self, what: str, step: int) -> RunError:
-        return RunError(
+    def _diverged(self, what: str, step: int) -> Diverged:
+        return Diverged(
             f"The {what} is not finite at step {step:,}. Nothing from that step on was saved, and "
             "earlier checkpoints are untouched. Try a lower optimizer.learning_rate or a longer "
             "optimizer.warmup."

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from encoder_jax import paths
-from encoder_jax.objectives import Objective, Term
+from encoder_jax.objectives.base import Term, Trainable
 
 _UPLOAD_SECONDS = 30
 
@@ -32,7 +32,7 @@ def add_terms(sums: dict[str, list[float]], terms: dict[str, Term]) -> None:
         sums[name] = [total + float(term.total), size + float(term.size)]
 
 
-def means(sums: dict[str, list[float]], objective: Objective) -> dict[str, float]:
+def means(sums: dict[str, list[float]], objective: Trainable) -> dict[str, float]:
     """A term that counted nothing is left out."""
     metrics = {name: total / size for name, (total, size) in sums.items() if size}
     loss = sum(weight * metrics.get(name, 0.0) for name, weight in objective.weights.items())

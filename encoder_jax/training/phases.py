@@ -8,10 +8,10 @@ from jax.sharding import Mesh
 
 from encoder_jax import objectives
 from encoder_jax.batch import Vocabulary
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.schema import LoopConfig, RunConfig
 from encoder_jax.data.loader import Loader, RowFormat
 from encoder_jax.data.store import TokenStore
-from encoder_jax.objectives import Objective
+from encoder_jax.objectives.base import Objective, Trainable
 from encoder_jax.settings import require
 from encoder_jax.training.mesh import count_passes
 from encoder_jax.training.optimizer import create_optimizer
@@ -19,13 +19,13 @@ from encoder_jax.training.step import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
-class Phase:
+class Stage:
     """Steps `start` to `stop`, with the settings in force during them."""
 
     start: int
     stop: int
-    config: RunConfig
-    objective: Objective
+    config: LoopConfig
+    objective: Trainable
 
     @property
     def step_tokens(self) -> int:
@@ -37,16 +37,24 @@ class Phase:
         """A backward pass costs two forward ones."""
         return 3 * self.config.batch_size * self.objective.flops(self.config.seq_len)
 
+    def trainer(self, mesh: Mesh) -> Trainer:
+        config = self.config
+        passes = count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
+        return Trainer(self.objective, create_optimizer(config.optimizer), mesh, passes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase(Stage):
+    """A stage of pretraining."""
+
+    config: RunConfig
+    objective: Objective
+
     @property
     def row_format(self) -> RowFormat:
         return RowFormat(
             self.config.seq_len, self.objective.vocabulary, self.config.objective.pairs
         )
-
-    def trainer(self, mesh: Mesh) -> Trainer:
-        config = self.config
-        passes = count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
-        return Trainer(self.objective, create_optimizer(config.optimizer), mesh, passes)
 
 
 def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:

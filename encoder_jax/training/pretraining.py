@@ -1,6 +1,5 @@
 """From a config and a SOURCE to a trained run folder."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +23,7 @@ from encoder_jax.model.attention import choose_kernel
 from encoder_jax.model.network import Blueprint
 from encoder_jax.objectives import CausalLM, MaskedLM
 from encoder_jax.runtime import Hosts, log
-from encoder_jax.training import baseline, continuing, lock, loop
+from encoder_jax.training import baseline, continuing, loop
 from encoder_jax.training.mesh import count_passes, create_mesh
 from encoder_jax.training.phases import Phase, nominal_vocabulary, phase_loader, plan_phases
 from encoder_jax.training.run_folder import RunFolder
@@ -91,17 +90,9 @@ def pretrain(
     if tokenizer and model:
         raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
     config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
-    # Hosts share their work through the one place that they can all reach.
-    cache = paths.resolve(cache) if cache else folder.shared_cache if hosts.count > 1 else None
-    # Among CPU hosts only the first finds a cached program, and it can deadlock with fresh ones.
-    if hosts.count == 1 or jax.default_backend() != "cpu":
-        runtime.cache_compilations(cache)
+    cache = folder.use_cache(cache, hosts)
     mesh = create_mesh(config.mesh)
-    if hosts.count > 1 and not jax.distributed.is_initialized():
-        raise UserError("On several hosts, call jax.distributed.initialize() before anything else.")
-    hosts.require_shared(folder.path)
-    with lock.exclusive(folder.path) if hosts.leads else contextlib.nullcontext():
-        record = _open_folder(folder, hosts)
+    with folder.claimed(hosts, tuning=False) as record:
         origin = continuing.origin_name(model)
         if record and record["run"]["origin"] != origin:
             folder.refuse_if([f"--model was {record['run']['origin']} and is now {origin}"])
@@ -149,15 +140,6 @@ def pretrain(
             )
         }
     return line
-
-
-def _open_folder(folder: RunFolder, hosts: Hosts) -> dict[str, Any] | None:
-    hosts.agree("locked")
-    record = folder.record()
-    if record is None:
-        folder.require_empty()
-    hosts.agree("read")
-    return record
 
 
 def _with_dtype(config: RunConfig, record: dict[str, Any] | None) -> RunConfig:

@@ -1,17 +1,21 @@
 """A run's folder: what it records, and whether a command may resume it."""
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import encoder_jax
-from encoder_jax import paths, settings
+from encoder_jax import paths, runtime, settings
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.schema import LoopConfig
 from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.errors import UserError
+from encoder_jax.runtime import Hosts
+from encoder_jax.training import lock
 
-FORMAT, FORMAT_VERSION = "encoder_jax run", 1
+FORMAT, RESULT_FORMAT, FORMAT_VERSION = "encoder_jax run", "encoder_jax result", 1
 
 # These change the speed or the reports, not what is learned. Data and tokenizer are compared by
 # content, not by name.
@@ -37,7 +41,36 @@ class RunFolder:
             else None
         )
 
-    def require_empty(self) -> None:
+    def result(self) -> dict[str, Any] | None:
+        """`result.json`: what a finished fine-tuning run chose, and its scores."""
+        file = self.path / "result.json"
+        return paths.read_versioned(file, RESULT_FORMAT, FORMAT_VERSION) if file.exists() else None
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        header = {"format": RESULT_FORMAT, "format_version": FORMAT_VERSION}
+        paths.write_json(self.path / "result.json", header | result)
+
+    def use_cache(self, cache: paths.PathLike | None, hosts: Hosts) -> paths.Path | None:
+        """Hosts share their work through the one place that they can all reach."""
+        folder = paths.resolve(cache) if cache else self.shared_cache if hosts.count > 1 else None
+        runtime.cache_compilations(folder)
+        return folder
+
+    @contextlib.contextmanager
+    def claimed(self, hosts: Hosts, *, tuning: bool) -> Iterator[dict[str, Any] | None]:
+        """Locks the folder, and gives the record of the run that it holds, if any."""
+        hosts.require_shared(self.path)
+        with lock.exclusive(self.path) if hosts.leads else contextlib.nullcontext():
+            hosts.agree("locked")
+            record = self.record()
+            if record is None:
+                self._require_empty()
+            elif is_tuned(record) != tuning:
+                self.refuse_if([f"it was made by `{'pretrain' if tuning else 'finetune'}`"])
+            hosts.agree("read")
+            yield record
+
+    def _require_empty(self) -> None:
         others = [
             entry.name for entry in paths.visible_entries(self.path) if entry != self.shared_cache
         ]
@@ -46,18 +79,21 @@ class RunFolder:
                 f"{self.path} holds {others[0]} but no run. Choose a new or empty --workdir."
             )
 
-    def write(self, config: RunConfig, facts: dict[str, Any], tokenizer: Tokenizer) -> None:
+    def write(self, config: LoopConfig, facts: dict[str, Any], tokenizer: Tokenizer) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}
         run = {"version": encoder_jax.__version__, **facts}
         paths.write_json(self._config, header | dataclasses.asdict(config) | {"run": run})
         if not (self.path / "tokenizer.json").exists():
             tokenizer.save(self.path)
 
-    def require_same_settings(self, record: dict[str, Any], config: RunConfig) -> None:
-        now, defaults = _as_stored(dataclasses.asdict(config)), presets.with_defaults({})
+    def require_same_settings(self, record: dict[str, Any], config: LoopConfig) -> None:
+        now = _as_stored(dataclasses.asdict(config))
+        defaults = presets.with_defaults({}, presets.FINETUNE if is_tuned(record) else "default")
         # A setting newer than the run was, for that run, at its default.
         before = _as_stored(defaults) | _as_stored({k: record[k] for k in defaults if k in record})
-        ignored = _MAY_CHANGE + _DERIVED + (("steps",) if config.tokens or config.flops else ())
+        ignored = (
+            _MAY_CHANGE + _DERIVED + (("steps",) if now.get("tokens") or now.get("flops") else ())
+        )
         self.refuse_if(
             [
                 f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
@@ -73,6 +109,10 @@ class RunFolder:
                 "Repeat the first command to resume it, or choose a new --workdir. To train on "
                 f"from its weights, also add --model {self.path}."
             )
+
+
+def is_tuned(record: dict[str, Any]) -> bool:
+    return "task" in record["run"]
 
 
 def _as_stored(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Opens what `--model` names: a run folder, a Hugging Face folder or a hub name."""
 
+from typing import Any
+
 from encoder_jax import downloads, paths, settings
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.hub.pretrained import Pretrained
-from encoder_jax.model.network import Architecture, Blueprint
+from encoder_jax.model.network import Architecture, Blueprint, Params
 from encoder_jax.runtime import log, open_devices
 
 
@@ -12,17 +14,20 @@ def open_model(name: paths.PathLike) -> Pretrained:
     open_devices()
     folder = downloads.locate(name, weights=True)
     if not (folder / "config.json").exists():
+        if runs := sorted(file.parent for file in folder.glob("*/config.json")):
+            raise UserError(f"{name} holds several runs. Choose one, such as {runs[0]}.")
         raise UserError(
             f"{name} is not a run folder or a Hugging Face folder: it has no config.json."
         )
     if "format_version" in paths.read_json(folder / "config.json"):
-        return _open_run(folder)
+        return open_run(folder)
     from encoder_jax.hub.importing import import_model
 
     return import_model(folder, str(name))
 
 
-def _open_run(path: paths.Path) -> Pretrained:
+def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrained:
+    """At the step that fine-tuning chose, or else at the last."""
     # Orbax and optax are slow to import, and a Hugging Face folder needs neither.
     from encoder_jax.objectives.rtd import merge_delta
     from encoder_jax.training import checkpoints
@@ -37,13 +42,30 @@ def _open_run(path: paths.Path) -> Pretrained:
         log.warning(
             "The run in %s is unfinished: using step %d of %d.", path, steps[-1], record["steps"]
         )
-    notes = checkpoints.read_progress(folder.checkpoints, steps[-1])
+    result = folder.result()
+    chosen = chosen or (result["chosen"] if result else {"step": steps[-1]})
+    notes = checkpoints.read_progress(folder.checkpoints, chosen["step"])
+    if "no_answer_threshold" in chosen:
+        notes["architecture"]["heads"][0]["no_answer_threshold"] = chosen["no_answer_threshold"]
     architecture = settings.build(Architecture, notes["architecture"])
-    params = merge_delta(checkpoints.read_params(folder.checkpoints, steps[-1]))
-    evaluated = [line for line in read_metrics(path, steps[-1]) if "eval/loss" in line]
+    params = merge_delta(checkpoints.read_params(folder.checkpoints, chosen["step"]))
+    if "target_scale" in record["run"]:
+        params |= _in_the_targets_units(params, *record["run"]["target_scale"])
+    evaluated = [line for line in read_metrics(path, chosen["step"]) if "eval/loss" in line]
     facts = record | {
         "progress": notes["progress"],
         "evaluation": evaluated[-1] if evaluated else {},
+        "result": result,
     }
     kept = {name: params[name] for name in Blueprint(architecture.build).shapes}
     return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts)
+
+
+def _in_the_targets_units(params: Params, centre: float, spread: float) -> Params:
+    """A regression head is trained on standardised targets."""
+    output = "heads/classification/output/"
+    return {
+        name: weight * spread + (centre if name.endswith("bias") else 0)
+        for name, weight in params.items()
+        if name.startswith(output)
+    }

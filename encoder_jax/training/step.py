@@ -12,7 +12,7 @@ from encoder_jax.batch import Batch
 from encoder_jax.model.layers import fold
 from encoder_jax.model.network import Blueprint, Params
 from encoder_jax.model.partition import parameter_spec, shard_rows
-from encoder_jax.objectives import Objective, Term
+from encoder_jax.objectives.base import Term, Trainable
 from encoder_jax.training.mesh import put_whole, row_sharding
 
 Terms = dict[str, Term]
@@ -38,7 +38,7 @@ def row_keys(seed: Any, step: Any, rows: int) -> jax.Array:
     return shard_rows(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(rows)))
 
 
-def corrupt(objective: Objective, batch: Batch, keys: jax.Array) -> Any:
+def corrupt(objective: Trainable, batch: Batch, keys: jax.Array) -> Any:
     return objective.prepare(batch, fold(keys, _CORRUPTION))
 
 
@@ -47,7 +47,7 @@ class Trainer:
 
     def __init__(
         self,
-        objective: Objective,
+        objective: Trainable,
         optimizer: optax.GradientTransformation,
         mesh: Mesh,
         passes: int = 1,
@@ -60,7 +60,7 @@ class Trainer:
             name: NamedSharding(mesh, parameter_spec(axes, shapes[name].shape, mesh))
             for name, axes in self.blueprint.axes.items()
         }
-        self.shapes = State(shapes, jax.eval_shape(optimizer.init, shapes))
+        self.shapes = State(shapes, jax.eval_shape(optimizer.init, self._trained(shapes)))
         # A moment lies where its weight does. Both are found under the weight's name.
         self.shardings = jax.tree.map_with_path(
             lambda path, _: layout.get(getattr(path[-1], "key", ""), whole), self.shapes
@@ -84,9 +84,8 @@ class Trainer:
             name: put_whole(params[name], sharding)
             for name, sharding in self.shardings.params.items()
         }
-        return State(
-            params, jax.jit(self.optimizer.init, out_shardings=self.shardings.optimizer)(params)
-        )
+        init = jax.jit(self.optimizer.init, out_shardings=self.shardings.optimizer)
+        return State(params, init(self._trained(params)))
 
     def gradients(self, params: Params, batch: Batch, keys: jax.Array) -> tuple[Params, Terms]:
         """Of the loss over the whole batch, however many passes that takes."""
@@ -116,10 +115,12 @@ class Trainer:
     ) -> tuple[State, Report]:
         real = batch.inputs.segments > 0
         gradients, terms = self.gradients(state.params, batch, row_keys(seed, step, len(real)))
-        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer, state.params)
-        params = jax.tree.map(
-            lambda weight, update: weight + learning_rate * update, state.params, updates
-        )
+        gradients, trained = self._trained(gradients), self._trained(state.params)
+        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer, trained)
+        params = state.params | {
+            name: weight + learning_rate * self.objective.rate(name) * updates[name]
+            for name, weight in trained.items()
+        }
         return State(params, optimizer_state), Report(terms, real.sum(), optax.tree.norm(gradients))
 
     def _eval_step(self, params: Params, batch: Batch, index: jax.Array) -> Terms:
@@ -127,6 +128,9 @@ class Trainer:
         keys = row_keys(0, index, len(batch.inputs.tokens))
         terms = functools.partial(self._terms, params, training=False)
         return self._sum_over_passes(terms, corrupt(self.objective, batch, keys), keys)
+
+    def _trained(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if self.objective.rate(name)}
 
     def _terms(self, params: Params, example: Any, keys: jax.Array, *, training: bool) -> Terms:
         network, dropout = (

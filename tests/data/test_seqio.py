@@ -12,6 +12,7 @@ from encoder_jax.data.seqio_tasks import seqio, tf, tfds
 from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.errors import UserError
 
+from labelled import contents
 from support import documents, python, write_jsonl
 
 TOKENIZER = train_tokenizer([*documents(50), "0 1"], TokenizerConfig(vocab_size=120))
@@ -136,3 +137,52 @@ import encoder_jax.data.seqio_tasks
 print(json.dumps(hidden))
 """
     assert json.loads(python(script)) == [["GPU", []], ["TPU", []]]
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "record", "expected"),
+    [
+        (
+            "mnli",
+            "glue/mnli",
+            {"premise": "A.", "hypothesis": "B.", "label": 2, "idx": 0},
+            (("A.", "B."), "contradiction"),
+        ),
+        (
+            "squad",
+            "squad/v1.1",
+            {"id": "1", "title": "t", "context": "Pure Land", "question": "What?"}
+            | {"answers": [{"text": "Land", "answer_start": 5}]},
+            (("What?", "Pure Land"), ((5, "Land"),)),
+        ),
+        (
+            "conll2003",
+            "conll2003/conll2003",
+            {"tokens": ["Ann", "left"], "pos": [1, 2], "chunks": [0, 0], "ner": [1, 0]},
+            (("Ann", "left"), ("B-PER", "O")),
+        ),
+        (
+            "race",
+            "race/high",
+            {"article": "A.", "questions": ["Q?"], "answers": ["B"], "example_id": "high1.txt"}
+            | {"options": [["x", "y"]]},
+            (("A.",), 1),
+        ),
+    ],
+)
+def test_benchmarks_in_the_form_that_tfds_gives_them(
+    tmp_path, monkeypatch, task, name, record, expected
+):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    official = tfds.builder(name, data_dir=tmp_path / "unused")
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name=official.name,
+        config=official.builder_config.name,
+        version=str(official.version),
+        features=official.info.features,
+        split_datasets={"validation_matched" if task == "mnli" else "validation": [(0, record)]},
+        data_dir=tmp_path,
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+    assert contents(f"tfds:{name}", task) == [expected]

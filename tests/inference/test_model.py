@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from encoder_jax import Model, UserError
 from encoder_jax.cli import predict
 from encoder_jax.data.prompts import read_prompts
+from encoder_jax.data.sequences import windows
 from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference.runner import plan_batches
-from encoder_jax.inference.sequences import windows
 from encoder_jax.model import HeadConfig
 from encoder_jax.model.config import RTD_HEAD
 from encoder_jax.model.network import Architecture

@@ -4,12 +4,18 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from encoder_jax.batch import Inputs
 from encoder_jax.data.text import is_unicode
 from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
 Text = str | Sequence[str]  # One text, or a pair.
+
+# BERT's settings for SQuAD.
+SPAN_WINDOW, SPAN_ADVANCE, LONGEST_QUESTION = 384, 128, 64
 
 
 class Tokens(NamedTuple):
@@ -18,6 +24,25 @@ class Tokens(NamedTuple):
     ids: list[int]
     types: list[int]
     start: int = 0  # Where the last text begins.
+
+
+class Window(NamedTuple):
+    """An input that shows part of a long text."""
+
+    tokens: Tokens
+    shown: range  # Of the text's tokens.
+    own: range  # Those to which no other window gives more context.
+
+    def place(self, position: int) -> int:
+        """Where a token of the text stands in the input."""
+        return self.tokens.start + position - self.shown.start
+
+
+class Passage(NamedTuple):
+    """A question with its context."""
+
+    windows: list[Window]
+    offsets: list[tuple[int, int]]  # The characters of each token of the context.
 
 
 def checked(texts: Iterable[Text], pairs: bool = False) -> list:
@@ -87,8 +112,7 @@ class Template:
             sequences.append(self.wrap(*parts))
         if lost:
             log.warning(
-                "%d of %d texts are longer than the model's %d tokens and were cut, losing %d "
-                "tokens.",
+                "%d of %d texts are longer than %d tokens and were cut, losing %d tokens.",
                 len(lost),
                 len(texts),
                 self.max_length,
@@ -96,12 +120,53 @@ class Template:
             )
         return sequences
 
+    def word_pieces(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
+        """A sentence's ids, and the position of each word's first piece."""
+        # Byte-level vocabularies spell a word with the space before it. Others ignore the space.
+        unknown = [self.tokenizer.id("unk") or 0]
+        pieces = [ids or unknown for ids in self.ids([f" {word}" for word in words])]
+        return list(itertools.chain(*pieces)), [0, *itertools.accumulate(map(len, pieces))][:-1]
+
+    def windows(self, ids: Sequence[int]) -> list[Window]:
+        """They advance by half their size."""
+        room = self.room()
+        return [
+            Window(self.wrap(ids[shown.start : shown.stop]), shown, own)
+            for shown, own in windows(len(ids), room, room // 2)
+        ]
+
+    def passages(self, pairs: Sequence[Sequence[str]]) -> list[Passage]:
+        """Each window of a context is shown after the whole question."""
+        room = self.room(2) - max(0, self.max_length - SPAN_WINDOW)
+        limit, questions = min(LONGEST_QUESTION, room // 2), self.ids([q for q, _ in pairs])
+        if long := sum(len(asked) > limit for asked in questions):
+            log.warning("%d questions are longer than %d tokens and were cut.", long, limit)
+        texts = list(dict.fromkeys(context for _, context in pairs))
+        encodings = self.tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+        contexts = {text: (e.ids, e.offsets) for text, e in zip(texts, encodings, strict=True)}
+        passages = []
+        for asked, (_, context) in zip(questions, pairs, strict=True):
+            (ids, offsets), size = contexts[context], room - len(asked[:limit])
+            parts = [
+                Window(self.wrap(asked[:limit], ids[shown.start : shown.stop]), shown, own)
+                for shown, own in windows(len(ids), size, min(SPAN_ADVANCE, size // 2))
+            ]
+            passages.append(Passage(parts, offsets))
+        return passages
+
     def around(self, ids: Sequence[int], position: int) -> tuple[Tokens, int]:
         """As much of a text as fits, centred on `position`, and where that position now is."""
         room = self.room()
         first = max(0, min(position - room // 2, len(ids) - room))
         tokens = self.wrap(ids[first : first + room])
         return tokens, tokens.start + position - first
+
+
+def place(inputs: Inputs, sequence: Tokens, row: int, column: int, segment: int) -> None:
+    length = len(sequence.ids)
+    values = (sequence.ids, segment, np.arange(length), sequence.types)
+    for array, value in zip(inputs, values, strict=True):
+        array[row, column : column + length] = value
 
 
 def windows(length: int, size: int, advance: int) -> Iterator[tuple[range, range]]:

@@ -1,0 +1,42 @@
+"""Every setting of `finetune`, with its default. A 0 marked "auto" is worked out from the data."""
+
+from ml_collections import ConfigDict
+
+import encoder_jax
+
+
+def get_config() -> ConfigDict:
+    config, shared = ConfigDict(), encoder_jax.preset("default")
+
+    # Auto: the benchmark's number, or else 4, or up to 20 where that is needed to make 400 steps.
+    config.epochs = 0.0
+    config.steps = 0  # If set, instead of epochs.
+    config.seed = 0  # `--seeds N` counts up from here.
+    config.batch_size = 32  # Examples in a step, on average: they are packed into full rows.
+    config.seq_len = 0  # The longest input in training. Auto: the benchmark's, or else 512.
+
+    config.head = "stock"  # stock (the family's own, which `export` needs), linear, mlp
+    config.pooling = "auto"  # first, mean, last. Auto: the stock head's, or last if causal.
+    config.freeze = False  # Trains only the head, on features that are computed once.
+    config.layer_decay = 1.0  # Each layer's learning rate, relative to the one above it.
+    config.keep = "last"  # best: the best epoch, on a cut from the training data.
+    config.holdout = 0.1  # The share of the training data in each cut that is needed.
+
+    model = config.model = ConfigDict()
+    model.dropout = 0.1  # Also before the head.
+    model.lift_mask = False  # Lets a causal model see both ways.
+    model.dtype, model.remat, model.attention = "auto", "none", "auto"  # As in default.py.
+
+    # The rest are described in default.py.
+    config.optimizer = shared.optimizer
+    # Auto: 3e-4 at width 128, falling to 3e-5 at 768; over a frozen encoder, 3e-3.
+    config.optimizer.learning_rate = 0.0
+    config.optimizer.warmup = 0.1
+    config.mesh = shared.mesh
+    config.microbatch_tokens = 0
+    config.checkpoint_every = 0  # With keep=best, checkpoints follow the epochs.
+    config.checkpoint_minutes = 15.0
+    config.keep_checkpoints = 1
+    config.log_every = 20
+    config.profile_steps = 0
+    return config

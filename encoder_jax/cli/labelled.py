@@ -1,0 +1,95 @@
+"""The flags and the tables that `finetune`, `evaluate` and `audit` share."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from encoder_jax.cli import flags as shared
+
+if TYPE_CHECKING:
+    from encoder_jax.data.labelled.source import Reading
+    from encoder_jax.inference.model import Model
+
+_NOT_SHARES = ("rmse", "median_rank", "mean_pieces")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    parser.add_argument(
+        "--task",
+        required=True,
+        help="classification, multilabel, regression, tagging, span or choice; or a benchmark, "
+        "such as sst2, conll2003, squad, race or blimp",
+    )
+    parser.add_argument(
+        "--data", required=True, metavar="PATH", help="a file, a folder of splits, or tfds:NAME"
+    )
+    parser.add_argument("--split", help="which split of a folder to score (default: dev, or test)")
+    group = parser.add_argument_group("reading files (columns are detected where that is safe)")
+    for name, meaning in (
+        ("text", "twice for a pair, or for a question and its context"),
+        ("label", "several columns of 0 and 1 make a multi-label task"),
+        ("option", "once for each option of a choice"),
+    ):
+        group.add_argument(
+            f"--{name}-column", action="append", default=[], metavar="NAME", help=meaning
+        )
+    group.add_argument("--no-header", action="store_true", help="columns are numbered from 1")
+    group.add_argument(
+        "--skip-bad-rows", action="store_true", help="count them instead of stopping"
+    )
+    group.add_argument(
+        "--only",
+        choices=["first", "second"],
+        help="blank the other text of each pair; for a choice, second keeps only the options",
+    )
+    shared.add_hosts(parser)
+
+
+def reading(flags: argparse.Namespace) -> "Reading":
+    from encoder_jax.data.labelled.source import Reading
+
+    columns = flags.text_column, flags.label_column, flags.option_column
+    return Reading(*columns, not flags.no_header, flags.skip_bad_rows, flags.only)
+
+
+def add_inference(parser: argparse.ArgumentParser) -> None:
+    shared.add_dtype(parser)
+    parser.add_argument(
+        "--batch-tokens",
+        type=shared.positive,
+        default=0,
+        metavar="N",
+        help="on a device at once; it changes no score",
+    )
+
+
+def opened_model(flags: argparse.Namespace) -> "Model":
+    from encoder_jax.data.labelled.benchmarks import find_task
+    from encoder_jax.data.labelled.source import Source
+    from encoder_jax.evaluation.evaluating import as_model
+
+    Source(find_task(flags.task), flags.data)  # A wrong name is refused before any download.
+    return as_model(flags.model, flags.dtype, flags.batch_tokens)
+
+
+def figure(name: str, value: float) -> str:
+    """Scores are shown in points out of 100."""
+    return f"{value:.4g}" if name in _NOT_SHARES else f"{100 * value:.2f}"
+
+
+def size(split: Mapping[str, Any]) -> str:
+    return f"{split['examples']:,}{' (partial)' * split['partial']}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )
+
+
+def groups_table(groups: Mapping[str, Mapping[str, Any]], title: str = "") -> str:
+    rows = [[name, f"{g['examples']:,}", figure("", g["accuracy"])] for name, g in groups.items()]
+    return table([[title, "examples", "accuracy"], *rows])

@@ -1,0 +1,47 @@
+"""The settings of fine-tuning. `configs/finetune.py` describes each field."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ml_collections import ConfigDict
+
+from encoder_jax import settings
+from encoder_jax.config import presets
+from encoder_jax.config.schema import LoopConfig
+from encoder_jax.settings import at_least, require
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelChanges:
+    dropout: float
+    lift_mask: bool
+    dtype: Literal["auto", "float32", "bfloat16"]
+    remat: Literal["none", "dots", "full"]
+    attention: Literal["auto", "xla", "splash"]
+
+
+@dataclasses.dataclass(frozen=True)
+class TuningConfig(LoopConfig):
+    epochs: float
+    head: Literal["stock", "linear", "mlp"]
+    pooling: Literal["auto", "first", "mean", "last"]
+    freeze: bool
+    layer_decay: float
+    keep: Literal["last", "best"]
+    holdout: float
+    model: ModelChanges
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(0, self, "", "epochs", "steps", "seq_len")
+        require(0 < self.layer_decay <= 1, "layer_decay", self.layer_decay, "above 0, up to 1")
+        require(0 < self.holdout <= 0.5, "holdout", self.holdout, "above 0, up to 0.5")
+
+    @classmethod
+    def of(cls, config: ConfigDict | Mapping[str, Any] | str) -> "TuningConfig":
+        # Nothing is scored while training, so there is nothing to be tempted by.
+        values = presets.with_defaults(config, presets.FINETUNE) | {"eval_every": 0}
+        checked = settings.build(cls, values)
+        require(not (checked.steps and checked.epochs), "epochs", checked.epochs, "0 with steps")
+        return checked

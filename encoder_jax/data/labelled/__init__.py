@@ -1,0 +1,1 @@
+"""Labelled data: a reader turns a file into rows, and `columns` turns rows into examples."""

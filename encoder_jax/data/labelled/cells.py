@@ -1,0 +1,181 @@
+"""Turns the cells of one row into an example, or says what is wrong with them."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.data.labelled.columns import Columns, simple
+from encoder_jax.data.labelled.examples import Example, Row
+from encoder_jax.data.labelled.labels import label_key
+from encoder_jax.data.text import is_unicode
+
+_SWITCHES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+class BadRow(Exception):
+    pass
+
+
+def to_example(row: Row, task: TaskSpec, columns: Columns) -> Example:
+    group = str(row.cells.get(task.group) or "")
+    example = Example(row.where, (), group=group)
+    return _BY_KIND.get(task.kind, _labelled_text)(example, row, task, columns)
+
+
+def _cell(row: Row, column: str) -> Any:
+    if column in row.cells:
+        return row.cells[column]
+    for name, value in row.cells.items():
+        if simple(name) == simple(column):
+            return value
+    raise BadRow(f"it has no {column!r}.")
+
+
+def _text(value: Any, column: str, strip: bool = True) -> str:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise BadRow(f"{column!r} is empty.")
+    if not isinstance(value, str):
+        raise BadRow(f"{column!r} is {value!r:.40}, not text.")
+    if not is_unicode(value):
+        raise BadRow(f"{column!r} holds half of a surrogate pair, such as a cut emoji.")
+    return value.strip() if strip else value
+
+
+def _texts(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_text(_cell(row, column), column) for column in columns)
+
+
+def _name(value: Any, column: str) -> str:
+    """A spreadsheet or a data frame may have turned 1 into 1.0."""
+    if isinstance(value, int | float):
+        value = "" if value != value else str(value)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", _text(value, column))
+
+
+def _number(value: Any, column: str) -> float:
+    written = _name(value, column)
+    # A decimal comma, unless it could as well mark thousands.
+    if re.fullmatch(r"-?\d+,\d+", written) and not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
+        written = written.replace(",", ".")
+    try:
+        number = float(written)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise BadRow(f"{column!r} is {written!r:.40}, not a plain number.")
+    return number
+
+
+def _class(value: Any, column: str, task: TaskSpec) -> str:
+    name = _name(value, column)
+    if not task.labels:
+        return name
+    known = {label_key(label): label for label in task.labels}
+    known |= {str(index): label for index, label in enumerate(task.labels)}
+    if label_key(name) not in known:
+        raise BadRow(f"{name!r:.40} is not a label of {task.name}: {', '.join(task.labels)}.")
+    return known[label_key(name)]
+
+
+def _classes(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
+    if len(columns) > 1:
+        switches = {column: _name(_cell(row, column), column).lower() for column in columns}
+        if odd := [column for column, value in switches.items() if value not in _SWITCHES]:
+            raise BadRow(f"{odd[0]!r} is {switches[odd[0]]!r:.40}, not 0 or 1.")
+        return tuple(column for column, value in switches.items() if _SWITCHES[value])
+    value = _cell(row, columns[0])
+    if isinstance(value, str):
+        value = [part for part in re.split(r"[,;|]", value) if part.strip()]
+    return tuple(_name(item, columns[0]) for item in (value if type(value) is list else [value]))
+
+
+def _labelled_text(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
+    label: Any = None
+    if task.kind == "multilabel":
+        label = _classes(row, columns.label)
+    elif columns.label:
+        column = columns.label[0]
+        value = _cell(row, column)
+        label = _number(value, column) if task.kind == "regression" else _class(value, column, task)
+    texts = _texts(row, columns.text)
+    if task.kind == "last_word" and len(texts[0].split()) < 2:
+        raise BadRow("the passage is a single word.")
+    return example._replace(texts=texts, label=label)
+
+
+def _sequence(row: Row, column: str, read: Callable[[Any, str], str]) -> tuple[str, ...]:
+    value = _cell(row, column)
+    items = value if isinstance(value, list | tuple) else _text(value, column).split()
+    if not items:
+        raise BadRow(f"{column!r} is empty.")
+    return tuple(read(item, column) for item in items)
+
+
+def _tagged(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
+    words, tags = _sequence(row, columns.text[0], _text), _sequence(row, columns.label[0], _name)
+    if len(words) != len(tags):
+        raise BadRow(f"it has {len(words)} words and {len(tags)} tags.")
+    return example._replace(texts=words, label=tags)
+
+
+def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
+    asked, passage = columns.text
+    # Offsets count from the context's first character, even if that is a space.
+    question, context = _text(_cell(row, asked), asked), _text(_cell(row, passage), passage, False)
+    value = _cell(row, columns.label[0])
+    try:
+        if isinstance(value, dict):
+            pairs = list(zip(value["answer_start"], value["text"], strict=True))
+        elif isinstance(value, list):
+            pairs = [(answer["answer_start"], answer["text"]) for answer in value]
+        else:
+            pairs = [(_cell(row, "answer_start"), value)] if value else []
+    except (KeyError, TypeError, ValueError):
+        raise BadRow("each answer needs a 'text' and an 'answer_start'.") from None
+    answers = []
+    for offset, text in pairs:
+        start, text = int(_number(offset, "answer_start")), _text(text, "text", strip=False)
+        if start < 0 or context[start : start + len(text)] != text:
+            found = context[max(0, start) : start + len(text)]
+            raise BadRow(
+                f"the answer {text!r:.50} is not at offset {start}, where {found!r:.50} is."
+            )
+        answers.append((start + len(text) - len(text.lstrip()), text.strip()))
+    return example._replace(texts=(question, context), label=tuple(answers))
+
+
+def _chosen(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
+    values = [_cell(row, column) for column in columns.options]
+    values = values[0] if isinstance(values[0], list) else values
+    # A few of RACE's options are blank. In a table, blanks at the end mean fewer options.
+    options = ["" if value in (None, "") else _name(value, "an option") for value in values]
+    while len(columns.options) > 1 and options and not options[-1]:
+        options.pop()
+    if len(options) < 2:
+        raise BadRow("it has fewer than two options.")
+    label = _option_index(_name(_cell(row, columns.label[0]), columns.label[0]), options)
+    *context, last = parts = _texts(row, columns.text)
+    if context and simple(columns.text[-1]) == "question":
+        # The question goes with the option, so that cutting a long passage never loses it.
+        options = [
+            last.replace("_", option) if last.count("_") == 1 else f"{last} {option}"
+            for option in options
+        ]
+        parts = tuple(context)
+    return example._replace(texts=(" ".join(parts),), label=label, options=tuple(options))
+
+
+def _option_index(label: str, options: list[str]) -> int:
+    letters = [chr(ord("A") + index) for index in range(len(options))]
+    for names in [str(index) for index in range(len(options))], letters, options:
+        if found := [i for i, name in enumerate(names) if name.casefold() == label.casefold()]:
+            return found[0]
+    raise BadRow(
+        f"the label {label!r:.40} names no option. Give a number from 0 to {len(options) - 1}, a "
+        "letter, or the option's text."
+    )
+
+
+_BY_KIND = {"tagging": _tagged, "span": _answered, "choice": _chosen}

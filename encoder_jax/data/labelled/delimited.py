@@ -1,0 +1,102 @@
+"""Reads CSV and TSV as spreadsheets and benchmark authors write them."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from encoder_jax.data.labelled.examples import Faults, Row
+from encoder_jax.data.text import MAX_CHARACTERS
+from encoder_jax.errors import UserError
+from encoder_jax.runtime import log
+
+_SEPARATORS = "\t;,|"
+_LINES_TO_FIND_THE_SEPARATOR = 50
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+Record = tuple[int, list[str]]  # The line on which it starts, and its cells.
+
+
+def read_delimited(
+    lines: list[str], name: str, faults: Faults, header: Sequence[str] | None = None
+) -> Iterator[Row]:
+    """`header` names the columns of a file that does not; an empty one numbers them from 1."""
+    csv.field_size_limit(MAX_CHARACTERS)
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # A hint that Excel understands.
+        separator, lines = declared[1], ["", *lines[1:]]
+    else:
+        separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    records = _tabbed(lines, name) if separator == "\t" else list(_quoted(lines, separator, name))
+    if header is None or (records and "label" in records[0][1]):
+        records = _without_title(records, name)
+        header, records = [cell.strip() for cell in records[0][1]], records[1:]
+    elif not header and records:
+        header = [str(number + 1) for number in range(len(records[0][1]))]
+    counts = collections.Counter(filter(None, header))
+    if repeated := [column for column, count in counts.items() if count > 1]:
+        raise UserError(f"{name} has more than one column named {repeated[0]!r}.")
+    for number, cells in records:
+        where = f"{name}, line {number}"
+        if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
+            faults.add(where, f"the row has {len(cells)} cells, and the header {len(header)}.")
+        else:
+            yield Row(where, {key: cell for key, cell in zip(header, cells, strict=False) if key})
+
+
+def _fit(lines: list[str], separator: str) -> int:
+    """How many of the first rows `separator` cuts into the same number of cells."""
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    head = itertools.islice(filter(str.strip, lines), _LINES_TO_FIND_THE_SEPARATOR)
+    widths = collections.Counter(map(len, csv.reader(head, delimiter=separator, quoting=quoting)))
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _quoted(lines: list[str], separator: str, name: str) -> Iterator[Record]:
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, strict=True)
+    start = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{name}, line {start}: a cell that opens with a quotation mark is not closed "
+            f'properly ({error}). Inside such a cell, write "" for a quotation mark.'
+        ) from None
+
+
+def _tabbed(lines: list[str], name: str) -> list[Record]:
+    """Quotation marks are text, as in GLUE, unless all stand as a spreadsheet would put them."""
+    literal = [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+    marked = [cell for _, cells in literal for cell in cells if '"' in cell]
+    if not marked:
+        return literal
+    if _even(literal):
+        # A writer quotes every text, its header too, or else only the cells that need it.
+        needed = all(re.search(r'[",;]', cell[1:-1]) for cell in marked)
+        if not all(map(_QUOTED.fullmatch, marked)) or not (needed or marked[0] in literal[0][1]):
+            return literal
+    try:
+        quoted = list(_quoted(lines, "\t", name))
+    except UserError:
+        return literal
+    return quoted if _even(quoted) else literal
+
+
+def _even(records: list[Record]) -> bool:
+    """Whether all rows are as wide as each other, but for a title."""
+    body = itertools.dropwhile(lambda record: len(record[1]) == 1, records)
+    return len({len(cells) for _, cells in body}) == 1
+
+
+def _without_title(records: list[Record], name: str) -> list[Record]:
+    if not records:
+        raise UserError(f"{name} is empty.")
+    filled = (sum(bool(cell.strip()) for cell in cells) for _, cells in records[:5])
+    first = next((index for index, count in enumerate(filled) if count > 1), 0)
+    if first:
+        log.info("%s: taking line %d as the header, below a title.", name, records[first][0])
+    return records[first:]

@@ -1,0 +1,81 @@
+"""Labelled examples, and the faults found while reading them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from encoder_jax import paths
+from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.errors import UserError
+from encoder_jax.runtime import log
+
+_FAULTS_SHOWN = 5
+
+
+class Row(NamedTuple):
+    where: str  # The file and line.
+    cells: dict[str, Any]
+
+
+class Example(NamedTuple):
+    """What the fields hold depends on the kind of task.
+
+    kind             texts                  label
+    classification   a text or a pair       a name
+    multilabel       a text or a pair       a tuple of names
+    regression       a text or a pair       a number
+    tagging          the words              a tuple of tags
+    span             question, context      a tuple of (start, text), empty if unanswerable
+    choice           the context            the index of the right option
+    minimal_pair     good, bad              None
+    last_word        the passage            None
+    """
+
+    where: str
+    texts: tuple[str, ...]
+    label: Any = None
+    options: tuple[str, ...] = ()
+    group: str = ""  # Scores are also given by group, such as HANS's heuristic.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """One split."""
+
+    task: TaskSpec
+    name: str
+    examples: Sequence[Example]
+    published_size: int | None = None
+
+    @property
+    def partial(self) -> bool:
+        return self.published_size is not None and len(self.examples) < self.published_size
+
+    @property
+    def fingerprint(self) -> str:
+        return paths.fingerprint([example[1:4] for example in self.examples])
+
+    def summary(self) -> dict[str, Any]:
+        return {"data": self.name, "examples": len(self.examples), "partial": self.partial}
+
+    def with_examples(self, examples: Sequence[Example]) -> "Dataset":
+        return dataclasses.replace(self, examples=examples)
+
+
+class Faults:
+    """Collects bad rows, so that one message can name several."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, where: str, fault: str) -> None:
+        self.found.append(f"{where}: {fault}")
+
+    def settle(self, advice: str, skip: bool = False) -> None:
+        if not self.found:
+            return
+        more = len(self.found) - _FAULTS_SHOWN
+        listed = "\n".join(self.found[:_FAULTS_SHOWN] + [f"and {more:,} more."] * (more > 0))
+        if not skip:
+            raise UserError(f"{listed}\n{advice}")
+        log.warning("Left out %s bad rows.\n%s", f"{len(self.found):,}", listed)

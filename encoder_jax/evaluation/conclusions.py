@@ -1,0 +1,69 @@
+"""Says in plain words what an audit's figures show. docs/finetuning.md states the rules."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+_MOST = 0.5  # Of the model's lead over the majority baseline.
+_LARGE_GAP = 0.2
+_MUCH_OVERLAP = 0.05
+
+
+def conclude(audit: dict[str, Any]) -> list[str]:
+    metric = next(iter(audit["metrics"]))
+    score, floor = audit["metrics"][metric], audit["majority"][metric]
+    found = [*_challenges(audit, metric), *_cues(audit), *_overlap(audit)]
+    if score - floor <= 2 * _error(floor, audit["examples"]):
+        return ["The model is not clearly better than the majority baseline.", *found]
+    for name, scores in audit["baselines"].items():
+        share = (scores[metric] - floor) / (score - floor)
+        if name.endswith(" only") and share >= _MOST:
+            found.append(
+                f"Part of the input is enough ({name}) for {share:.0%} of the model's lead over "
+                "the majority baseline."
+            )
+        elif share >= 1:
+            found.append(f"A simple baseline ({name}) does as well as the model.")
+    return found or ["These checks found no shortcut. That does not show that there is none."]
+
+
+def _error(accuracy: float, examples: int) -> float:
+    return math.sqrt(max(accuracy * (1 - accuracy), 0.01) / examples)
+
+
+def _cues(audit: dict[str, Any]) -> Iterator[str]:
+    cases = audit.get("where_a_cue", {})
+    if cases.keys() >= {"helps", "misleads"}:
+        helped, misled = cases["helps"]["accuracy"], cases["misleads"]["accuracy"]
+        noise = math.hypot(
+            *(_error(0.5, cases[case]["examples"]) for case in ("helps", "misleads"))
+        )
+        if helped - misled > max(_LARGE_GAP, 2 * noise):
+            yield (
+                f"The model follows surface cues: it is right on {helped:.0%} of the examples "
+                f"where they help, and {misled:.0%} where they mislead."
+            )
+
+
+def _overlap(audit: dict[str, Any]) -> Iterator[str]:
+    share = audit.get("overlap", {}).get("examples", 0) / audit["examples"]
+    if share >= _MUCH_OVERLAP:
+        yield f"{share:.0%} of the scored examples are also in the training data."
+
+
+def _challenges(audit: dict[str, Any], metric: str) -> Iterator[str]:
+    if groups := audit.get("hans", {}).get("groups"):
+        failed = [
+            name.partition(",")[0].replace("_", " ")
+            for name, group in groups.items()
+            if name.endswith("not_entailment") and group["accuracy"] < 0.5
+        ]
+        if failed:
+            yield (
+                f"On HANS it is below chance where these heuristics mislead: {', '.join(failed)}."
+            )
+    if other := audit.get("adversarial"):
+        before, after = audit["metrics"][metric], other["metrics"][metric]
+        noise = math.hypot(_error(before, audit["examples"]), _error(after, other["examples"]))
+        if before - after > 2 * noise:
+            yield f"On the adversarial set its {metric} falls from {before:.1%} to {after:.1%}."

@@ -1,0 +1,146 @@
+"""Runs a model over a dataset: each example once, however many hosts and devices share the work."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from encoder_jax import paths, runtime
+from encoder_jax.data.labelled.benchmarks import TaskSpec, find_task
+from encoder_jax.data.labelled.examples import Dataset, Example
+from encoder_jax.data.labelled.source import Reading, Source
+from encoder_jax.errors import UserError
+from encoder_jax.evaluation import matching, metrics
+from encoder_jax.inference.model import Model
+from encoder_jax.runtime import log
+from encoder_jax.training.saved import open_model
+
+_KIND_BY_LOSS = {"softmax": "classification", "sigmoid": "multilabel", "squared": "regression"}
+
+
+def evaluate(
+    model: Model | paths.PathLike,
+    task: str,
+    data: paths.PathLike,
+    *,
+    split: str | None = None,
+    reading: Reading | None = None,
+) -> dict[str, Any]:
+    """Does what `encoder-jax evaluate` does, and returns what it prints with `--json`."""
+    spec = find_task(task)
+    Source(spec, data)  # A wrong path is refused before any download.
+    model = as_model(model)
+    dataset = Source(as_predicted(spec, model), data, reading).read(split)
+    return report(model, dataset, predict(model, dataset))
+
+
+def as_model(model: Model | paths.PathLike, dtype: str = "float32", batch_tokens: int = 0) -> Model:
+    """A name is opened on all of this host's devices."""
+    if isinstance(model, Model):
+        return model
+    runtime.cache_compilations()
+    return Model(open_model(model), dtype, jax.local_devices(), batch_tokens)
+
+
+def as_predicted(task: TaskSpec, model: Model) -> TaskSpec:
+    """Plain classification means several labels to a model that gives several."""
+    if task.name == "classification" and model._head("classification").loss == "sigmoid":
+        return find_task("multilabel")
+    return task
+
+
+def report(model: Model, dataset: Dataset, predictions: Sequence[Any]) -> dict[str, Any]:
+    result = {"task": dataset.task.name, **dataset.summary()}
+    result["metrics"] = metrics.score(dataset, predictions)
+    if dataset.task.group:
+        result["groups"] = metrics.by_group(dataset, predictions)
+    if dataset.task.kind == "minimal_pair":
+        result["method"] = "log-likelihood" if model.config.causal else "pseudo-log-likelihood"
+    if dataset.task.kind == "last_word":
+        result["method"] = (
+            "greedy decoding of the word's pieces"
+            if model.config.causal
+            else "a mask for each piece of the word, which gives away its length, then a full stop"
+        )
+    return result
+
+
+def predict(model: Model, dataset: Dataset) -> list[Any]:
+    """A prediction for each example, in the form and the names of its label."""
+    kind, table = dataset.task.kind, {}
+    if kind in _KIND_BY_LOSS.values():
+        trained_for = _KIND_BY_LOSS[model._head("classification").loss]
+        if trained_for != kind:
+            raise UserError(f"{model.name} has a {trained_for} head, and this is a {kind} task.")
+    if kind in ("classification", "multilabel", "tagging"):
+        head = model._head("tagging" if kind == "tagging" else "classification")
+        table = matching.translation(head.labels, dataset, "the model's")
+    threshold = _threshold(model, dataset) if kind == "span" else None
+
+    def run(examples: Sequence[Example]) -> list[Any]:
+        texts: Any = [e.texts if len(e.texts) > 1 else e.texts[0] for e in examples]
+        match kind:
+            case "classification":
+                return [table[p.label] for p in model.classify(texts)]
+            case "multilabel":
+                return [[table[name] for name in p.labels] for p in model.classify(texts)]
+            case "regression":
+                return [p.score for p in model.classify(texts)]
+            case "tagging":
+                return [[table[t] for t in tags] for tags in model.tag(e.texts for e in examples)]
+            case "span":
+                return [answer.text for answer in model.answer_each(texts, threshold=threshold)]
+            case "choice":
+                items = ((e.texts[0], list(dict.fromkeys(e.options))) for e in examples)
+                chosen = zip(examples, model.choose_each(items), strict=True)
+                return [example.options.index(p.label) for example, p in chosen]
+            case "minimal_pair":
+                good, bad = model.score(t for pair in texts for t in pair).reshape(-1, 2).T
+                return (good > bad).tolist()
+            case _:
+                return model.last_word_ranks(texts)
+
+    return across_hosts(run, dataset.examples)
+
+
+def across_hosts(function: Any, examples: Sequence[Example]) -> list[Any]:
+    """Each host applies `function` to its share, and all get every result."""
+    hosts, results = runtime.current_hosts(), [None] * len(examples)
+    for index, share in enumerate(hosts.gather(function(examples[hosts.index :: hosts.count]))):
+        results[index :: hosts.count] = share
+    return results
+
+
+def _threshold(model: Model, dataset: Dataset) -> float | None:
+    if model._head("span").abstains or all(example.label for example in dataset.examples):
+        return None
+    log.warning("Some questions have no answer, and the model has no threshold for that: using 0.")
+    return 0.0
+
+
+def best_threshold(model: Model, dataset: Dataset) -> tuple[float, float]:
+    """The no-answer threshold with the highest F1 on `dataset`, and that F1."""
+
+    def run(examples: Sequence[Example]) -> list[Any]:
+        pairs: Any = [example.texts for example in examples]
+        return list(map(dataclasses.astuple, model.answer_each(pairs, threshold=np.inf)))
+
+    rows = [
+        (nothing - score, *(metrics.answer_scores(e.label, said)[0] for said in (text, "")))
+        for e, (text, _, _, score, nothing) in zip(
+            dataset.examples, across_hosts(run, dataset.examples), strict=True
+        )
+    ]
+    return sweep_threshold(*np.array(sorted(rows)).T)
+
+
+def sweep_threshold(
+    margins: np.ndarray, answering: np.ndarray, abstaining: np.ndarray
+) -> tuple[float, float]:
+    """`margins` rise. Each example scores `answering` if its margin is within the threshold."""
+    totals = abstaining.sum() + np.concatenate([[0], np.cumsum(answering - abstaining)])
+    edges = np.concatenate([[margins[0] - 2], margins, [margins[-1] + 2]])
+    best = np.where(np.diff(edges) > 0, totals, -1).argmax()  # Equal margins cannot be parted.
+    return float(edges[best : best + 2].mean()), float(totals[best] / len(margins))

@@ -1,0 +1,1 @@
+"""Fine-tuning: labelled data and a pretrained model in, a scored run folder out."""

@@ -1,0 +1,88 @@
+"""Decides which examples train, which choose, and which are reported. No example does two."""
+
+import dataclasses
+from typing import Any
+
+from encoder_jax import paths, tasks
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.labelled.benchmarks import KINDS, TaskSpec
+from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.data.labelled.source import Reading, Source, cut
+from encoder_jax.errors import UserError
+from encoder_jax.evaluation import matching
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    choosing: Dataset | None  # For the checkpoint and the no-answer threshold.
+    reported: dict[str, Dataset]  # The main one is under "".
+    partial: bool  # Whether the training data is only part of what is published.
+
+    @property
+    def abstains(self) -> bool:
+        return _has_unanswerable(self.train)
+
+    @property
+    def reported_fingerprint(self) -> str:
+        return paths.fingerprint([dataset.fingerprint for dataset in self.reported.values()])
+
+    def facts(self) -> dict[str, Any]:
+        data = {"examples": len(self.train.examples), "fingerprint": self.train.fingerprint}
+        return {"task": self.train.task.name, "source": self.train.name, "data": data}
+
+
+def read_splits(
+    task: TaskSpec,
+    data: paths.PathLike,
+    eval_data: paths.PathLike | None,
+    split: str | None,
+    reading: Reading | None,
+    config: TuningConfig,
+) -> Splits:
+    if task.kind not in KINDS:
+        raise UserError(f"{task.name} is zero-shot. Use `evaluate` on a pretrained model.")
+    source = Source(task, data, reading)
+    train = source.read("train")
+    partial, scored = train.partial, Source(train.task, eval_data or data, reading)
+    if split and scored.is_file:
+        raise UserError(
+            f"--split chooses among the files of a folder, and {scored.name} is a file."
+        )
+    if eval_data or split or scored.reported_split():
+        reported = {"": scored.read(split)}
+        if not split and task.name == "mnli" and scored.has("dev_mismatched"):
+            reported["mismatched"] = scored.read("dev_mismatched")
+    else:
+        train, held = cut(train, config.holdout, "the reported score")
+        reported = {"": held}
+    choosing = None
+    if config.keep == "best" or _has_unanswerable(train):
+        train, choosing = cut(train, config.holdout, "choosing a checkpoint or threshold")
+    _check(train, [*reported.values(), *filter(None, [choosing])])
+    return Splits(train, choosing, reported, partial)
+
+
+def _has_unanswerable(dataset: Dataset) -> bool:
+    return dataset.task.kind == "span" and not all(example.label for example in dataset.examples)
+
+
+def _check(train: Dataset, others: list[Dataset]) -> None:
+    """Refuses now what would otherwise fail after training."""
+    kind, first = train.task.kind, train.examples[0]
+    if kind in ("span", "choice"):
+        return
+    distinct = (
+        set(matching.labels_of(train)) if kind == "tagging" else {e.label for e in train.examples}
+    )
+    if len(distinct) < 2:
+        raise UserError(
+            f"{first.where}: this and every other training example has the label "
+            f"{distinct.pop()!r:.60}, so there is nothing to learn."
+        )
+    for other in others:
+        if kind != "tagging" and len(other.examples[0].texts) != len(first.texts):
+            raise UserError(f"{train.name} and {other.name} do not both hold pairs of texts.")
+        if kind != "regression":
+            labels = train.task.labels or tasks.BY_KIND[kind].labels(train.examples)
+            matching.translation(labels, other, "the training examples'")

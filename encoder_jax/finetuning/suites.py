@@ -1,0 +1,144 @@
+"""Fine-tunes with several seeds, or on all of GLUE, and sums up."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from encoder_jax import paths, runtime
+from encoder_jax.config import presets
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.labelled.benchmarks import GLUE, TASKS, find_task
+from encoder_jax.data.labelled.source import Reading, Source
+from encoder_jax.errors import Diverged, UserError
+from encoder_jax.evaluation import glue, metrics
+from encoder_jax.finetuning.run import Tuning
+from encoder_jax.finetuning.splits import Splits, read_splits
+from encoder_jax.runtime import log
+from encoder_jax.settings import require
+from encoder_jax.training.run_folder import RunFolder
+
+
+def finetune(
+    model: paths.PathLike,
+    task: str,
+    data: paths.PathLike,
+    workdir: paths.PathLike,
+    config: ConfigDict | Mapping[str, Any] | str = presets.FINETUNE,
+    *,
+    seeds: int = 1,
+    eval_data: paths.PathLike | None = None,
+    split: str | None = None,
+    reading: Reading | None = None,
+    cache: paths.PathLike | None = None,
+) -> dict[str, Any]:
+    """Does what `encoder-jax finetune` does, and returns what it prints with `--json`."""
+    require(seeds >= 1, "seeds", seeds, "at least 1")
+    settings, folder = TuningConfig.of(config), RunFolder(workdir)
+    if task.lower() != "glue":
+        splits = read_splits(find_task(task), data, eval_data, split, reading, settings)
+        folder.use_cache(cache, runtime.current_hosts())
+        return _over_seeds(model, splits, settings, folder, seeds)
+    if eval_data or split:
+        raise UserError(
+            "The GLUE suite is scored on its dev sets. Leave out --eval-data and --split."
+        )
+    sources = {name: _glue_source(name, data) for name in GLUE}
+    suite = {  # All are read first, so that a bad file stops the suite before any training.
+        name: read_splits(TASKS[name], source, None, None, reading, settings)
+        for name, source in sources.items()
+        if source
+    }
+    if not suite:
+        raise UserError(f"{data} holds no GLUE task. It should have folders such as SST-2 and RTE.")
+    _require_only(folder, GLUE)
+    folder.use_cache(cache, runtime.current_hosts())
+    results = {
+        name: _over_seeds(model, splits, settings, RunFolder(folder.path / name), seeds)
+        for name, splits in suite.items()
+    }
+    if other := results.get("mnli", {}).get("others", {}).get("mismatched"):
+        results[glue.MISMATCHED] = other
+    finished = {
+        name: result | {"partial": result["partial"] or result["train"]["partial"]}
+        for name, result in results.items()
+        if result["metrics"]
+    }
+    return _written(folder, "glue.json", {"tasks": results, "averages": glue.averages(finished)})
+
+
+def _glue_source(name: str, data: paths.PathLike) -> str | None:
+    task = TASKS[name]
+    if str(data).startswith("tfds:"):
+        return f"{data}/{name}"
+    Source(task, data)
+    for entry in paths.visible_entries(paths.resolve(data)):
+        if entry.name.lower() in (name, task.folder.lower()) and Source(task, entry).has("train"):
+            return str(entry)
+    log.warning("Leaving out %s: %s has no training data for it.", name, data)
+    return None
+
+
+def _over_seeds(
+    model: paths.PathLike, splits: Splits, config: TuningConfig, folder: RunFolder, count: int
+) -> dict[str, Any]:
+    numbers = range(config.seed, config.seed + count)
+    if count > 1:
+        _require_only(folder, ("seed-",))
+    tuning = Tuning(model, splits, config)
+    runs: list[dict[str, Any]] = []
+    for seed in numbers:
+        workdir = folder.path / f"seed-{seed}" if count > 1 else folder.path
+        try:
+            runs.append(tuning.run(workdir, seed) | {"folder": str(workdir)})
+        except Diverged as error:
+            if count == 1:
+                raise
+            log.warning("Seed %d failed. %s", seed, error)
+            runs.append({"seed": seed, "folder": str(workdir), "failed": "diverged"})
+    summary = _summary(splits, "", [run for run in runs if "metrics" in run])
+    summary["others"] = {
+        name: _summary(splits, name, [run["others"][name] for run in runs if "others" in run])
+        for name in splits.reported
+        if name
+    }
+    lead, floor = next(iter(summary["majority"].items()))
+    for run in runs:
+        if "metrics" in run and run["metrics"][lead] <= floor:
+            run["failed"] = "no better than the majority baseline"
+    kept = ("seed", "folder", "metrics", "chosen", "failed")
+    summary["seeds"] = [{key: run[key] for key in kept if key in run} for run in runs]
+    return _written(folder, "summary.json", summary)
+
+
+def _summary(splits: Splits, name: str, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`metrics` are medians over the seeds that have scores, failed or not."""
+    dataset = splits.reported[name]
+    majority = metrics.majority_baseline(splits.train, dataset)
+    scores = (
+        {key: [r["metrics"][key] for r in reports] for key in reports[0]["metrics"]}
+        if reports
+        else {}
+    )
+    return {
+        "task": dataset.task.name,
+        **dataset.summary(),
+        "train": splits.train.summary() | {"partial": splits.partial},
+        "metrics": {key: statistics.median(values) for key, values in scores.items()},
+        "range": {key: [min(values), max(values)] for key, values in scores.items()},
+        "majority": majority,
+    }
+
+
+def _require_only(folder: RunFolder, prefixes: tuple[str, ...]) -> None:
+    for entry in paths.visible_entries(folder.path):
+        if not entry.name.startswith((*prefixes, "cache", "summary.json", "glue.json")):
+            raise UserError(f"{folder.path} holds {entry.name}. Choose a new or empty --workdir.")
+
+
+def _written(folder: RunFolder, name: str, summary: dict[str, Any]) -> dict[str, Any]:
+    if runtime.current_hosts().leads:
+        header = {"format": "encoder_jax summary", "format_version": 1}
+        paths.write_json(folder.path / name, header | summary)
+    return summary

@@ -1,0 +1,120 @@
+"""What the tasks share. A row holds K packed examples, in each of C parts: one for each option."""
+
+import abc
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from encoder_jax.batch import Array, Inputs
+from encoder_jax.data.labelled.examples import Example
+from encoder_jax.data.sequences import Template, Tokens
+from encoder_jax.model import HeadConfig, Network, cost
+from encoder_jax.model.layers import Keys, drop, fold
+from encoder_jax.model.network import Architecture
+from encoder_jax.model.partition import shard_rows
+from encoder_jax.objectives.base import Term, Trainable
+
+
+class Item(NamedTuple):
+    """What is packed as a whole: an example, or a window of a long one."""
+
+    sequences: Sequence[Tokens]  # One, or one for each option.
+    target: Any  # An array or a number. In tagging, a number for each token.
+    features: Sequence[Array] = ()  # A frozen encoder's outputs for each sequence.
+
+
+class TaskBatch(NamedTuple):
+    inputs: Inputs  # [B, C × T] In each part, the kth example has segment k + 1.
+    targets: Array  # [B, K, ...], or [B, T] in tagging.
+    features: Array | None  # [B, C × T, H]
+
+
+class Task(Trainable):
+    head_kind: ClassVar[str]
+    loss: ClassVar[str] = "softmax"
+    target_per_token: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        examples: Sequence[Example],
+        frozen: bool = False,
+        layer_decay: float = 1.0,
+    ):
+        self._architecture, self.frozen, self.layer_decay = architecture, frozen, layer_decay
+        self.model, self.head = architecture.encoder, architecture.heads[0]
+        self.parts = max(1, *(len(example.options) for example in examples))
+
+    @classmethod
+    @abc.abstractmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        """The names of the head's outputs."""
+
+    @abc.abstractmethod
+    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]: ...
+
+    @abc.abstractmethod
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        """`logits` is [B × C, K, labels] from a pooled head, and otherwise [B, T, labels]."""
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"task_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._architecture
+
+    def terms(
+        self, network: Network, example: TaskBatch, keys: jax.Array, dropout: Keys
+    ) -> dict[str, Term]:
+        inputs, x = jax.tree.map(self._unstack, (example.inputs, example.features))
+        if dropout is not None:
+            dropout = jnp.stack([fold(dropout, part) for part in range(self.parts)], 1).ravel()
+        x = network.encoder(inputs, fold(dropout, 0)) if x is None else x
+        if self.head.pooling != "tokens":
+            x = pool(x, inputs, example.targets.shape[1], self.head)
+        x = drop(x, self.model.dropout, fold(dropout, 1))
+        return self.score(network.label_logits(self.head.kind, x), example._replace(inputs=inputs))
+
+    def flops(self, length: int) -> int:
+        """A pooled head is billed once a row, which is too little to matter."""
+        scored = length if self.head.pooling == "tokens" or self.frozen else self.parts
+        stack = 0 if self.frozen else cost.stack_flops(self.model, length // self.parts)
+        return self.parts * stack + scored * cost.label_head_flops(self.model, self.head)
+
+    def rate(self, name: str) -> float:
+        if name.startswith(("heads/", "encoder/pooler/")):
+            return 1.0
+        block = re.search(r"/blocks/(\d+)/", name)
+        top = self.model.layers
+        depth = int(block[1]) + 1 if block else top if "final_norm" in name else 0
+        return 0.0 if self.frozen else self.layer_decay ** (top + 1 - depth)
+
+    def _unstack(self, x: jax.Array) -> jax.Array:
+        return shard_rows(x.reshape(len(x) * self.parts, -1, *x.shape[2:]))
+
+
+def members(inputs: Inputs, count: int) -> jax.Array:
+    """[B, K, T] True at the tokens of each row's kth example."""
+    return inputs.segments[:, None] == jnp.arange(1, count + 1)[:, None]
+
+
+def pool(x_BTH: jax.Array, inputs: Inputs, count: int, head: HeadConfig) -> jax.Array:
+    """A vector for each of a row's `count` examples."""
+    inside_BKT = members(inputs, count)
+    sizes_BK1 = inside_BKT.sum(-1, keepdims=True)
+    if head.pooling == "mean":
+        shares_BKT = inside_BKT / jnp.maximum(sizes_BK1, 1)
+    else:
+        wanted = sizes_BK1 - 1 if head.pooling == "last" else 0
+        shares_BKT = inside_BKT & (inputs.positions[:, None] == wanted)
+    return jnp.einsum("bkt,bth->bkh", shares_BKT.astype(jnp.float32), x_BTH, precision="highest")
+
+
+def present(batch: TaskBatch) -> jax.Array:
+    """[B × C, K] False for a spare slot."""
+    return members(batch.inputs, batch.targets.shape[1]).any(-1)

@@ -1,0 +1,42 @@
+"""One logit for each option, read beside the context, and a softmax over them."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from encoder_jax.data.labelled.examples import Example
+from encoder_jax.data.sequences import Template
+from encoder_jax.model.heads import IMPOSSIBLE
+from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.tasks.base import Item, Task, TaskBatch, present
+
+
+class Choice(Task):
+    head_kind = "choice"
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return ("score",)
+
+    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+        pairs = [(example.texts[0], option) for example in examples for option in example.options]
+        sequences = iter(template.encode(pairs))
+        return [
+            Item(list(itertools.islice(sequences, len(example.options))), np.int32(example.label))
+            for example in examples
+        ]
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        def by_option(x: jax.Array) -> jax.Array:
+            return x.reshape(-1, self.parts, x.shape[1]).swapaxes(1, 2)
+
+        offered_BKC = by_option(present(batch))
+        logits_BKC = jnp.where(offered_BKC, by_option(logits[..., 0]), IMPOSSIBLE)
+        real_BK = offered_BKC[..., 0]
+        return {
+            "task_loss": Term.over(token_loss(logits_BKC, batch.targets), real_BK),
+            "accuracy": Term.over(logits_BKC.argmax(-1) == batch.targets, real_BK),
+        }

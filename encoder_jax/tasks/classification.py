@@ -1,0 +1,88 @@
+"""One class, several classes or a number, for a text or a pair."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from encoder_jax.data.labelled.examples import Example
+from encoder_jax.data.labelled.labels import label_key
+from encoder_jax.data.sequences import Template
+from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.tasks.base import Item, Task, TaskBatch, present
+
+
+class Classification(Task):
+    head_kind = "classification"
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return in_order({example.label for example in examples})
+
+    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+        sequences = template.encode([example.texts for example in examples])
+        return [Item([s], t) for s, t in zip(sequences, self.targets(examples), strict=True)]
+
+    def targets(self, examples: Sequence[Example]) -> Any:
+        index = label_indexes(self.head.labels)
+        return np.array([index[label_key(example.label)] for example in examples], np.int32)
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        real_BK = present(batch)
+        return {
+            "task_loss": Term.over(token_loss(logits, batch.targets), real_BK),
+            "accuracy": Term.over(logits.argmax(-1) == batch.targets, real_BK),
+        }
+
+
+class Multilabel(Classification):
+    loss = "sigmoid"
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return in_order({name for example in examples for name in example.label})
+
+    def targets(self, examples: Sequence[Example]) -> Any:
+        index = label_indexes(self.head.labels)
+        targets = np.zeros((len(examples), len(index)), bool)
+        for row, example in zip(targets, examples, strict=True):
+            row[[index[label_key(name)] for name in example.label]] = True
+        return targets
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        loss_BK = optax.sigmoid_binary_cross_entropy(logits, batch.targets).mean(-1)
+        return {"task_loss": Term.over(loss_BK, present(batch))}
+
+
+class Regression(Classification):
+    """Learns standardised targets, so that one learning rate serves any unit."""
+
+    loss = "squared"
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return ("score",)
+
+    def scale(self, examples: Sequence[Example]) -> tuple[float, float]:
+        """The centre and the spread. A head without a bias cannot add a centre back."""
+        values = np.array([example.label for example in examples])
+        centre = values.mean() if self.head.output_bias else 0.0
+        return float(centre), float(np.sqrt(np.mean((values - centre) ** 2)))
+
+    def targets(self, examples: Sequence[Example]) -> Any:
+        centre, spread = self.scale(examples)
+        return np.array([(example.label - centre) / spread for example in examples], np.float32)
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        return {"task_loss": Term.over((logits[..., 0] - batch.targets) ** 2, present(batch))}
+
+
+def in_order(names: set[str]) -> tuple[str, ...]:
+    """Numbers by value, so that label 10 has index 10."""
+    return tuple(sorted(names, key=lambda name: (len(name) * name.isdecimal(), name)))
+
+
+def label_indexes(labels: Sequence[str]) -> dict[str, int]:
+    return {label_key(label): index for index, label in enumerate(labels)}

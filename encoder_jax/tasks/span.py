@@ -1,0 +1,55 @@
+"""The first and last token of an answer. A window without one points at its class token."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from encoder_jax.data.labelled.examples import Example
+from encoder_jax.data.sequences import Template
+from encoder_jax.errors import UserError
+from encoder_jax.model.heads import IMPOSSIBLE
+from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.runtime import log
+from encoder_jax.tasks.base import Item, Task, TaskBatch, members
+
+
+class Span(Task):
+    head_kind = "span"
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return ("start", "end")
+
+    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+        passages, items, unseen = template.passages([e.texts for e in examples]), [], 0
+        for example, passage in zip(examples, passages, strict=True):
+            ends = _answer_tokens(example, passage.offsets)
+            seen = [w for w in passage.windows if ends and all(end in w.shown for end in ends)]
+            unseen += bool(ends and not seen)
+            for window in passage.windows:
+                target = [window.place(end) for end in ends] if window in seen else [0, 0]
+                items.append(Item([window.tokens], np.array(target, np.int32)))
+        if unseen:
+            log.warning("%d answers fit in no window, so they are not taught.", unseen)
+        return items
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        inside_BKT = members(batch.inputs, batch.targets.shape[1])
+        logits_BK2T = jnp.where(inside_BKT[:, :, None], logits.swapaxes(1, 2)[:, None], IMPOSSIBLE)
+        targets_BK2, real_BK = inside_BKT.argmax(-1)[..., None] + batch.targets, inside_BKT.any(-1)
+        return {
+            "task_loss": Term.over(token_loss(logits_BK2T, targets_BK2).mean(-1), real_BK),
+            "accuracy": Term.over((logits_BK2T.argmax(-1) == targets_BK2).all(-1), real_BK),
+        }
+
+
+def _answer_tokens(example: Example, offsets: list[tuple[int, int]]) -> tuple[int, ...]:
+    if not example.label:
+        return ()
+    start, text = example.label[0]
+    inside = [i for i, (a, b) in enumerate(offsets) if a < start + len(text) and b > start]
+    if not inside:
+        raise UserError(f"{example.where}: the tokenizer keeps nothing of the answer {text!r:.50}.")
+    return inside[0], inside[-1]

@@ -1,0 +1,46 @@
+"""A tag for each word, read at its first piece."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from encoder_jax.data.labelled.examples import Example
+from encoder_jax.data.labelled.labels import label_key
+from encoder_jax.data.sequences import Template
+from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.tasks.base import Item, Task, TaskBatch
+from encoder_jax.tasks.classification import in_order, label_indexes
+
+UNSCORED = -1
+
+
+class Tagging(Task):
+    head_kind = "tagging"
+    target_per_token = True
+
+    @classmethod
+    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+        return in_order({tag for example in examples for tag in example.label})
+
+    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+        """A word of a long sentence is scored once, in the window that owns it."""
+        known, items = label_indexes(self.head.labels), []
+        index = {tag: known[label_key(tag)] for tag in self.labels(examples)}
+        for example in examples:
+            ids, firsts = template.word_pieces(example.texts)
+            tags = np.full(len(ids), UNSCORED, np.int32)
+            tags[firsts] = [index[tag] for tag in example.label]
+            for window in template.windows(ids):
+                target, own = np.full(len(window.tokens.ids), UNSCORED, np.int32), window.own
+                target[window.place(own.start) : window.place(own.stop)] = tags[own]
+                items.append(Item([window.tokens], target))
+        return items
+
+    def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
+        scored_BT = (batch.inputs.segments > 0) & (batch.targets != UNSCORED)
+        return {
+            "task_loss": Term.over(token_loss(logits, jnp.maximum(batch.targets, 0)), scored_BT),
+            "accuracy": Term.over(logits.argmax(-1) == batch.targets, scored_BT),
+        }

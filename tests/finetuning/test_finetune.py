@@ -1,0 +1,222 @@
+"""`finetune`, `evaluate` and `audit`, as a user runs them."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import encoder_jax
+from encoder_jax import UserError
+from encoder_jax.evaluation import evaluating
+from encoder_jax.inference.model import Model
+from encoder_jax.training.saved import open_model
+
+from labelled import quick, read, records, write, write_splits
+from support import assert_close, cli, finish, learned, weights
+
+KINDS = ["classification", "multilabel", "regression", "tagging", "span", "choice"]
+
+
+@pytest.fixture(scope="session")
+def tuned(trained, tmp_path_factory):
+    """Gives the data, the run folder and the result of fine-tuning for a kind of task."""
+    runs = {}
+
+    def run(kind):
+        if kind not in runs:
+            folder = tmp_path_factory.mktemp(kind)
+            data, workdir = write_splits(folder / "data", kind), folder / "run"
+            runs[kind] = (
+                data,
+                workdir,
+                encoder_jax.finetune(trained(), kind, data, workdir, quick()),
+            )
+        return runs[kind]
+
+    return run
+
+
+def flags(**changes):
+    return [f"--config.{key}={value}" for key, value in quick(**changes).items()]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_learns_and_scores_the_same_once_exported(tuned, tmp_path, kind):
+    data, workdir, result = tuned(kind)
+    lead = next(iter(result["metrics"]))
+    assert result["examples"] == 61
+    assert result["metrics"][lead] > 0.9 and result["majority"][lead] < 0.6
+    encoder_jax.load(workdir).export(tmp_path)
+    exported = Model(open_model(tmp_path))
+    assert encoder_jax.evaluate(exported, kind, data)["metrics"] == pytest.approx(result["metrics"])
+    assert "Scores" in (tmp_path / "README.md").read_text()
+    if kind == "regression":
+        assert result["metrics"]["rmse"] < 300
+    if kind == "span":
+        assert result["train"]["examples"] < 300, "The threshold needs a cut of its own."
+        answer = exported.answer("the cat dog", "the lazy café in the forest")
+        assert (answer.text, exported._heads["span"].abstains) == ("", True)
+
+
+def test_every_example_is_scored_once_on_any_devices(tuned):
+    data, workdir, _ = tuned("regression")
+    whole, one = read(data, "regression"), encoder_jax.load(workdir)
+    expected = [one.classify(example.texts)[0].score for example in whole.examples]
+    eight = Model(open_model(workdir), devices=jax.devices(), batch_tokens=1)
+    for count in 61, 3:
+        found = evaluating.predict(eight, whole.with_examples(whole.examples[:count]))
+        assert_close(np.array(found), np.array(expected[:count]), 1e-5)
+
+
+def test_a_long_sentence_is_scored_whole(tuned, tmp_path):
+    rows = records("tagging", 25, seed=2)
+    joined = {key: [x for row in rows for x in row[key]] for key in ("tokens", "tags")}
+    model, data = encoder_jax.load(tuned("tagging")[1]), write(tmp_path / "a.jsonl", [joined])
+    (tags,) = evaluating.predict(model, read(data, "tagging"))
+    assert len(tags) == len(joined["tags"]) > 2 * model.config.max_length
+    assert set(tags[-20:]) == set(joined["tags"])
+
+
+def test_resuming_gives_the_same_weights_and_another_run_is_refused(tuned, trained, tmp_path):
+    data, unbroken, result = tuned("classification")
+    config = quick(checkpoint_every=90, keep_checkpoints=0)
+
+    def run(data=data, **changes):
+        return encoder_jax.finetune(trained(), "classification", data, tmp_path, config | changes)
+
+    run()
+    (tmp_path / "result.json").unlink()
+    for step in "180", "200":
+        shutil.rmtree(tmp_path / "checkpoints" / step)
+    assert run()["metrics"] == result["metrics"]
+    assert_close(weights(tmp_path), weights(unbroken), 0)
+    assert learned(tmp_path) == learned(unbroken)
+    with pytest.raises(UserError, match=r"layer_decay was 1\.0 and is now 0\.5"):
+        run(layer_decay=0.5)
+    with pytest.raises(UserError, match="not those that it was trained on"):
+        run(data / "dev.jsonl")
+    with pytest.raises(UserError, match="made by `pretrain`"):
+        encoder_jax.finetune(trained(), "classification", data, trained(), config)
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("choice", {"pooling": "mean"}), ("tagging", {})])
+def test_a_frozen_encoder_stays_as_it_was(trained, tmp_path, kind, settings):
+    config = quick(freeze=True, head="mlp", steps=300, **settings)
+    data = write_splits(tmp_path / "data", kind)
+    result = encoder_jax.finetune(trained(), kind, data, tmp_path / "run", config)
+    assert next(iter(result["metrics"].values())) > 0.8
+    before, after = weights(trained()), weights(tmp_path / "run")
+    shared = sorted(name for name in after if name.startswith("encoder/"))
+    assert_close([after[name] for name in shared], [before[name] for name in shared], 0)
+
+
+def test_the_best_epoch_is_chosen_without_the_reported_split(trained, tmp_path):
+    data = write_splits(tmp_path / "data", "classification")
+    config = quick(steps=0, epochs=3, keep="best")
+    first = encoder_jax.finetune(trained(), "classification", data, tmp_path / "run", config)
+    candidates = json.loads((tmp_path / "run/result.json").read_text())["candidates"]
+    assert len(candidates) == 3 and first["train"]["examples"] <= 270
+    assert first["seeds"][0]["chosen"]["score"] == max(c["score"] for c in candidates)
+    write(data / "dev.jsonl", [row | {"label": "cat"} for row in records("classification", 20)])
+    second = encoder_jax.finetune(trained(), "classification", data, tmp_path / "run", config)
+    assert second["seeds"][0]["chosen"] == first["seeds"][0]["chosen"]
+    assert second["metrics"]["accuracy"] < first["metrics"]["accuracy"]
+
+
+def test_seeds_that_fail_are_reported(trained, tmp_path, capsys):
+    data = write(tmp_path / "data/train.jsonl", [{"text": "a", "label": y} for y in "xxy"]).parent
+    write(data / "dev.jsonl", [{"text": "a", "label": "x"}])
+    command = ["finetune", "--model", trained(), "--task", "classification", "--data", data]
+    for rate, cause in (1e-9, "no better than the majority baseline"), (1e30, "diverged"):
+        workdir, options = tmp_path / str(rate), flags(steps=3, optimizer__learning_rate=rate)
+        status, out, _ = cli(capsys, *command, "--workdir", workdir, "--seeds", 2, *options)
+        assert status == 0 and f"Seed 1 failed: {cause}" in out
+    with pytest.raises(UserError, match="holds several runs"):
+        encoder_jax.load(workdir)
+
+
+def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
+    rows = [f"{r['text']}\t{int(r['label'] == 'cat')}\n" for r in records("classification", 50)]
+    (tmp_path / "glue/SST-2").mkdir(parents=True)
+    for split in "train", "dev":
+        (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\n" + "".join(rows))
+    command = ["--task", "glue", "--data", tmp_path / "glue", "--workdir", tmp_path / "run"]
+    status, out, err = cli(capsys, "finetune", "--model", trained(), *command, *flags(steps=2))
+    assert status == 0 and "Leaving out rte" in err
+    assert "50 (partial)" in out and "no GLUE score" in out and out.count("not available") == 2
+
+
+@pytest.mark.parametrize(
+    ("train", "dev", "option", "message"),
+    [
+        ("a,x\nb,y\n", "c,x\nd,z\n", "seed=0", "dev.csv, line 3: the label 'z' is not among"),
+        ("a,x\nb,X\n", "c,x\n", "seed=0", "train.csv, line 2: this and every other training"),
+        ("a,x\nb,y\n", "c,x\n", "epoch=2", "Did you mean epochs?"),
+        ("a,x\nb,y\n", "c,x\n", "seq_len=999", "the model's 64"),
+    ],
+)
+def test_mistakes_stop_it_before_training(trained, tmp_path, capsys, train, dev, option, message):
+    for name, rows in ("train", train), ("dev", dev):
+        (tmp_path / f"{name}.csv").write_text("text,label\n" + rows)
+    command = ["--task", "classification", "--data", tmp_path, "--workdir", tmp_path / "run"]
+    status, _, err = cli(capsys, "finetune", "--model", trained(), *command, f"--config.{option}")
+    assert status == 2 and message in err
+    assert not list(tmp_path.glob("run/[!.]*"))
+
+
+def test_a_head_is_not_used_for_another_task(tuned, trained):
+    data = tuned("regression")[0]
+    with pytest.raises(UserError, match="has no classification head"):
+        encoder_jax.evaluate(trained(), "regression", data)
+    with pytest.raises(UserError, match="has a classification head, and this is a regression"):
+        encoder_jax.evaluate(tuned("classification")[1], "regression", data)
+
+
+def test_predict_with_several_labels(tuned, capsys):
+    texts = ["the cat in the garden", "the dog in the forest"]
+    out = cli(capsys, "predict", "--model", tuned("multilabel")[1], *texts)[1]
+    assert [line.split("\t")[0] for line in out.splitlines()] == ["cat, garden", "(none)"]
+
+
+def test_an_audit_finds_a_planted_shortcut(tuned, tmp_path, capsys):
+    data, workdir, _ = tuned("choice")
+    flipped = [row | {"label": int(not row["label"])} for row in records("choice", 40, seed=3)]
+    command = ["audit", "--model", workdir, "--task", "choice", "--data", data, "--cue", "cat"]
+    command += ["--adversarial", write(tmp_path / "flipped.jsonl", flipped)]
+    audit = json.loads(cli(capsys, *command, "--json")[1])
+    assert audit["baselines"]["n-grams, options only"] == {"accuracy": 1}
+    assert (audit["cues"][0]["cue"], audit["cues"][0]["reported"]["productivity"]) == ("cat", 1)
+    assert {cue["cue"] for cue in audit["cues"]} == {"cat", "dog", "cow", "owl"}
+    out = cli(capsys, *command)[1]
+    assert "Part of the input is enough" in out and "On the adversarial set" in out
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_any_kind_can_be_audited(tuned, kind):
+    data, workdir, result = tuned(kind)
+    model = encoder_jax.load(workdir)
+    audit = encoder_jax.audit(model, kind, data / "dev.jsonl", train_data=data / "dev.jsonl")
+    assert audit["metrics"] == pytest.approx(result["metrics"])
+    assert audit["overlap"]["examples"] == 61 and audit["baselines"]
+    assert "100% of the scored examples are also in the training data." in audit["conclusion"]
+
+
+@pytest.mark.slow
+def test_hosts_train_and_score_as_one_does(tuned, trained, tmp_path, pod):
+    data, alone, result = tuned("span")
+    task = ["--task", "span", "--json"]
+    hosts = pod(
+        2, "finetune", "--model", trained(), *task, "--data", data, "--workdir", tmp_path, *flags()
+    )
+    outputs = [finish(host)[0] for host in hosts]
+    assert json.loads(outputs[0])["metrics"] == pytest.approx(result["metrics"]) and not outputs[1]
+    assert learned(tmp_path)[0] == pytest.approx(
+        learned(alone)[0] | {key: learned(tmp_path)[0][key] for key in ("slots", "flops")}, rel=1e-2
+    )
+
+    few = write(tmp_path / "few.jsonl", records("span", 3, seed=5))
+    hosts = pod(4, "evaluate", "--model", alone, *task, "--data", few)
+    outputs = [finish(host)[0] for host in hosts]
+    assert json.loads(outputs[0]) == encoder_jax.evaluate(encoder_jax.load(alone), "span", few)
