@@ -19,7 +19,7 @@ def snippets(page):
 
 
 def test_links():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
     links = [
         page.parent / to
         for page in pages

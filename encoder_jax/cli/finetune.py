@@ -5,6 +5,7 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from encoder_jax.cli import flags as shared
@@ -65,10 +66,9 @@ def describe_task(result: dict[str, Any]) -> str:
     seeds = result["seeds"]
     several = len(seeds) > 1
     rows = [["", "median" if several else "score", *["range"] * several, "majority"]]
-    for name, value in result["metrics"].items():
-        spread = " to ".join(figure(name, end) for end in result["range"][name])
-        floor = figure(name, result["majority"].get(name, 0))
-        rows.append([name, figure(name, value), *[spread] * several, floor])
+    for split, own in {"": result, **result["others"]}.items():
+        for name, value, spread, floor in _figures(own):
+            rows.append([f"{split} {name}".strip(), value, *[spread] * several, floor])
     return "\n".join(
         [
             f"Trained on {size(result['train'])} examples; scored on {size(result)} of "
@@ -80,6 +80,12 @@ def describe_task(result: dict[str, Any]) -> str:
     )
 
 
+def _figures(result: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
+    for name, value in result["metrics"].items():
+        spread = " to ".join(figure(name, end) for end in result["range"][name])
+        yield name, figure(name, value), spread, figure(name, result["majority"][name])
+
+
 def _failures(result: dict[str, Any], prefix: str = "") -> list[str]:
     failed = [seed for seed in result.get("seeds", ()) if "failed" in seed]
     return [f"{prefix}Seed {seed['seed']} failed: {seed['failed']}." for seed in failed]
@@ -89,10 +95,8 @@ def describe_suite(suite: dict[str, Any]) -> str:
     rows, notes = [["task", "train", "dev", "metric", "median", "range", "majority"]], []
     for task, result in suite["tasks"].items():
         lead = [task, size(result["train"]), size(result)]
-        for name, value in result["metrics"].items():
-            spread = " to ".join(figure(name, end) for end in result["range"][name])
-            floor = figure(name, result["majority"][name])
-            rows.append([*lead, name, figure(name, value), spread, floor])
+        for figures in _figures(result):
+            rows.append([*lead, *figures])
             lead = ["", "", ""]
         notes += _failures(result, f"{task}: ")
     averages = suite["averages"]

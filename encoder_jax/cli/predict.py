@@ -29,7 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a text per line, or JSON Lines with text and, as needed, text_pair, question or "
         "options; - is standard input",
     )
-    parser.add_argument("--question", help="for a span head: what to ask of each text")
+    parser.add_argument("--question", help="for a span or choice head: what to ask of each text")
     parser.add_argument(
         "--option",
         action="append",
@@ -99,6 +99,8 @@ def predictions(
         "score" if score else next(iter(model.heads), None),
         [record["text"] for record in records],
     )
+    if head == "choice":  # As in training.
+        records = [_with_merged_question(record) for record in records]
     for field, user in ("text_pair", "classification"), ("question", "span"), ("options", "choice"):
         given = [field in record for record in records]
         if any(given) and head != user:
@@ -153,6 +155,15 @@ def predictions(
                 f"{model.name} has no head to predict with, and an untrained one would give noise."
             )
     return [record | result for record, result in zip(records, results, strict=True)]
+
+
+def _with_merged_question(record: Record) -> Record:
+    from encoder_jax.data.labelled.cells import with_question
+
+    if not {"question", "options"} <= record.keys():
+        return record
+    rest = {key: value for key, value in record.items() if key != "question"}
+    return rest | {"options": with_question(record["question"], record["options"])}
 
 
 def describe(result: Record) -> str:

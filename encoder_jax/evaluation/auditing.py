@@ -35,19 +35,23 @@ def audit(
         raise UserError(f"{spec.name} has no labels to audit. Use `evaluate`.")
     if cue and spec.kind not in ("classification", "choice"):
         raise UserError("--cue applies to classification and choice tasks.")
+    if any(not 1 <= len(words(phrase)) <= 2 for phrase in cue):
+        raise UserError("Each --cue must be one or two words; n't counts as a word.")
     source = Source(spec, data, reading)
     model = evaluating.as_model(model)
     source.task = spec = evaluating.as_predicted(spec, model)
     reported = source.read(split)
+    trained_on = evaluating.was_trained_on(model, reported)
     trainable = Source(spec, train_data, reading) if train_data else source
     has_train = bool(train_data) or source.has("train")
     # Without training data, the baselines learn from one half and all is scored on the other.
     train, reported = (
         (trainable.read("train"), reported) if has_train else cut(reported, 0.5, "the audit")
     )
+    train = matching.respelt(train, reported)
     challenges = {"hans": Source(find_task("hans"), hans).read()} if hans else {}
     if adversarial := adversarial or _beside_arct(source):
-        name = split or source.reported_split()
+        name = None if paths.resolve(adversarial).is_file() else split or source.reported_split()
         challenges["adversarial"] = Source(
             dataclasses.replace(spec, sizes={}, folder=""), adversarial, reading
         ).read(name)
@@ -55,6 +59,7 @@ def audit(
     predictions = evaluating.predict(model, reported)
     result = evaluating.report(model, reported, predictions)
     result |= {"train": train.summary(), "majority": metrics.majority_baseline(train, reported)}
+    result["trained_on"] = trained_on
     result["baselines"] = _baselines(model, train, reported)
     if reported.task.kind in ("classification", "choice"):
         result |= _cues(train, reported, predictions, cue)
@@ -75,8 +80,6 @@ def _beside_arct(source: Source) -> paths.Path | None:
 
 def _baselines(model: Model, train: Dataset, reported: Dataset) -> dict[str, metrics.Scores]:
     kind, found = reported.task.kind, {}
-    if kind in ("classification", "multilabel"):  # The two files may spell a label differently.
-        train = _respelt(train, reported)
     views = {"choice": {"second": "options"}, "span": {"second": "context"}, "tagging": {}}
     is_pair = len(reported.examples[0].texts) == 2
     parts = views.get(kind, {"first": "first text", "second": "second text"} if is_pair else {})
@@ -90,15 +93,6 @@ def _baselines(model: Model, train: Dataset, reported: Dataset) -> dict[str, met
             found[f"n-grams, {name} only"] = metrics.score(asked, guesses)
         found[f"the model, {name} only"] = metrics.score(asked, evaluating.predict(model, asked))
     return found
-
-
-def _respelt(train: Dataset, reported: Dataset) -> Dataset:
-    table = matching.translation([*matching.labels_of(train)], reported, "the training data's")
-
-    def spelt(label: Any) -> Any:
-        return table[label] if isinstance(label, str) else tuple(map(spelt, label))
-
-    return train.with_examples([e._replace(label=spelt(e.label)) for e in train.examples])
 
 
 def _cues(

@@ -24,7 +24,9 @@ def conclude(audit: dict[str, Any]) -> list[str]:
             )
         elif share >= 1:
             found.append(f"A simple baseline ({name}) does as well as the model.")
-    return found or ["These checks found no shortcut. That does not show that there is none."]
+    unchecked = ["Overlap was not checked: give --train-data."] * ("overlap" not in audit)
+    nothing = "These checks found no shortcut. That does not show that there is none."
+    return (found or [nothing]) + unchecked
 
 
 def _error(accuracy: float, examples: int) -> float:
@@ -46,6 +48,8 @@ def _cues(audit: dict[str, Any]) -> Iterator[str]:
 
 
 def _overlap(audit: dict[str, Any]) -> Iterator[str]:
+    if audit["trained_on"]:
+        yield "The model was trained on this very file, so its score here means little."
     share = audit.get("overlap", {}).get("examples", 0) / audit["examples"]
     if share >= _MUCH_OVERLAP:
         yield f"{share:.0%} of the scored examples are also in the training data."

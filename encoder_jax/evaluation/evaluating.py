@@ -33,7 +33,14 @@ def evaluate(
     Source(spec, data)  # A wrong path is refused before any download.
     model = as_model(model)
     dataset = Source(as_predicted(spec, model), data, reading).read(split)
+    if was_trained_on(model, dataset):
+        log.warning("The model was trained on this file, so the score is too high.")
     return report(model, dataset, predict(model, dataset))
+
+
+def was_trained_on(model: Model, dataset: Dataset) -> bool:
+    run = model._pretrained.facts.get("run", {})
+    return "task" in run and run["data"]["file_fingerprint"] == dataset.fingerprint
 
 
 def as_model(model: Model | paths.PathLike, dtype: str = "float32", batch_tokens: int = 0) -> Model:

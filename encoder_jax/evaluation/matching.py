@@ -1,6 +1,7 @@
 """Translates a model's label names into a file's."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from encoder_jax.data.labelled import labels
 from encoder_jax.data.labelled.examples import Dataset, Faults
@@ -11,7 +12,7 @@ def labels_of(dataset: Dataset) -> dict[str, str]:
     """Each label, with where it first stands."""
     found: dict[str, str] = {}
     for example in dataset.examples:
-        for name in [example.label] if isinstance(example.label, str) else example.label:
+        for name in dataset.label_names(example):
             found.setdefault(name, example.where)
     return found
 
@@ -24,7 +25,8 @@ def translation(known: Sequence[str], dataset: Dataset, whose: str) -> dict[str,
         types = {labels.label_key(tag[2:]): tag[2:] for tag in found}
         table = {tag: tag[:2] + types.get(labels.label_key(tag[2:]), tag[2:]) for tag in known}
         covered = {tag[2:] for tag in table.values()} | {""}
-        _refuse([tag for tag in found if tag[2:] not in covered], found, known, whose)
+        unknown = [t for t in found if t[2:] not in covered or not labels.is_entity_tag(t)]
+        _refuse(unknown, found, known, whose)
         return table
     spelling = {labels.label_key(name): name for name in [*found, *dataset.task.labels]}
     if "neutral" not in spelling and "not_entailment" in spelling:
@@ -42,6 +44,19 @@ def translation(known: Sequence[str], dataset: Dataset, whose: str) -> dict[str,
             log.warning("The labels' names do not match, so they are paired in order: %s.", pairs)
     _refuse([name for name in found if name not in table.values()], found, known, whose)
     return table
+
+
+def respelt(train: Dataset, reported: Dataset) -> Dataset:
+    """`train`, with its labels as `reported` spells them."""
+    names = list(train.task.labels or labels_of(train))
+    if not names:
+        return train
+    table = translation(names, reported, "the training examples'")
+
+    def spelt(label: Any) -> Any:
+        return table[label] if isinstance(label, str) else tuple(map(spelt, label))
+
+    return train.with_examples([e._replace(label=spelt(e.label)) for e in train.examples])
 
 
 def _refuse(unknown: list[str], found: dict[str, str], known: Sequence[str], whose: str) -> None:

@@ -94,9 +94,8 @@ def _regression(gold: Sequence[float], predicted: Sequence[float]) -> Scores:
 def _tagging(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
     """Entities are exact spans with a type, as in conlleval."""
     scores = {}
-    if labels.marks_entities(tag for tags in [*gold, *predicted] for tag in tags) or all(
-        tag == "O" for tags in gold for tag in tags
-    ):
+    tags = {tag for sentence in gold for tag in sentence}
+    if labels.marks_entities(tags) or tags == {"O"}:
         true, found = (
             {(number, *entity) for number, tags in enumerate(x) for entity in labels.entities(tags)}
             for x in (gold, predicted)

@@ -66,6 +66,10 @@ class Tuning:
             result = self._scored(folder, config)
             if hosts.leads:
                 folder.write_result(result)
+                if config.keep == "best":
+                    checkpoints.keep_only(
+                        folder.checkpoints, {config.steps, result["chosen"]["step"]}
+                    )
             hosts.agree("scored")
             return result
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from encoder_jax import paths, tasks
+from encoder_jax import paths
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import KINDS, TaskSpec
 from encoder_jax.data.labelled.examples import Dataset
@@ -17,7 +17,7 @@ class Splits:
     train: Dataset
     choosing: Dataset | None  # For the checkpoint and the no-answer threshold.
     reported: dict[str, Dataset]  # The main one is under "".
-    partial: bool  # Whether the training data is only part of what is published.
+    whole: Dataset  # The training data before any cut.
 
     @property
     def abstains(self) -> bool:
@@ -29,6 +29,7 @@ class Splits:
 
     def facts(self) -> dict[str, Any]:
         data = {"examples": len(self.train.examples), "fingerprint": self.train.fingerprint}
+        data["file_fingerprint"] = self.whole.fingerprint
         return {"task": self.train.task.name, "source": self.train.name, "data": data}
 
 
@@ -44,13 +45,13 @@ def read_splits(
         raise UserError(f"{task.name} is zero-shot. Use `evaluate` on a pretrained model.")
     source = Source(task, data, reading)
     train = source.read("train")
-    partial, scored = train.partial, Source(train.task, eval_data or data, reading)
-    if split and scored.is_file:
-        raise UserError(
-            f"--split chooses among the files of a folder, and {scored.name} is a file."
-        )
+    whole, scored = train, Source(train.task, eval_data or data, reading)
     if eval_data or split or scored.reported_split():
         reported = {"": scored.read(split)}
+        if reported[""].fingerprint == whole.fingerprint:
+            raise UserError(
+                f"{reported[''].name} holds the training examples, so it cannot be scored."
+            )
         if not split and task.name == "mnli" and scored.has("dev_mismatched"):
             reported["mismatched"] = scored.read("dev_mismatched")
     else:
@@ -60,7 +61,7 @@ def read_splits(
     if config.keep == "best" or _has_unanswerable(train):
         train, choosing = cut(train, config.holdout, "choosing a checkpoint or threshold")
     _check(train, [*reported.values(), *filter(None, [choosing])])
-    return Splits(train, choosing, reported, partial)
+    return Splits(train, choosing, reported, whole)
 
 
 def _has_unanswerable(dataset: Dataset) -> bool:
@@ -83,6 +84,4 @@ def _check(train: Dataset, others: list[Dataset]) -> None:
     for other in others:
         if kind != "tagging" and len(other.examples[0].texts) != len(first.texts):
             raise UserError(f"{train.name} and {other.name} do not both hold pairs of texts.")
-        if kind != "regression":
-            labels = train.task.labels or tasks.BY_KIND[kind].labels(train.examples)
-            matching.translation(labels, other, "the training examples'")
+        matching.respelt(train, other)

@@ -12,7 +12,7 @@ from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import GLUE, TASKS, find_task
 from encoder_jax.data.labelled.source import Reading, Source
 from encoder_jax.errors import Diverged, UserError
-from encoder_jax.evaluation import glue, metrics
+from encoder_jax.evaluation import glue, matching, metrics
 from encoder_jax.finetuning.run import Tuning
 from encoder_jax.finetuning.splits import Splits, read_splits
 from encoder_jax.runtime import log
@@ -39,7 +39,7 @@ def finetune(
     if task.lower() != "glue":
         splits = read_splits(find_task(task), data, eval_data, split, reading, settings)
         folder.use_cache(cache, runtime.current_hosts())
-        return _over_seeds(model, splits, settings, folder, seeds)
+        return _over_seeds(model, splits, settings, folder, seeds, alone=True)
     if eval_data or split:
         raise UserError(
             "The GLUE suite is scored on its dev sets. Leave out --eval-data and --split."
@@ -81,7 +81,12 @@ def _glue_source(name: str, data: paths.PathLike) -> str | None:
 
 
 def _over_seeds(
-    model: paths.PathLike, splits: Splits, config: TuningConfig, folder: RunFolder, count: int
+    model: paths.PathLike,
+    splits: Splits,
+    config: TuningConfig,
+    folder: RunFolder,
+    count: int,
+    alone: bool = False,
 ) -> dict[str, Any]:
     numbers = range(config.seed, config.seed + count)
     if count > 1:
@@ -93,7 +98,7 @@ def _over_seeds(
         try:
             runs.append(tuning.run(workdir, seed) | {"folder": str(workdir)})
         except Diverged as error:
-            if count == 1:
+            if alone and count == 1:
                 raise
             log.warning("Seed %d failed. %s", seed, error)
             runs.append({"seed": seed, "folder": str(workdir), "failed": "diverged"})
@@ -115,7 +120,7 @@ def _over_seeds(
 def _summary(splits: Splits, name: str, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """`metrics` are medians over the seeds that have scores, failed or not."""
     dataset = splits.reported[name]
-    majority = metrics.majority_baseline(splits.train, dataset)
+    majority = metrics.majority_baseline(matching.respelt(splits.train, dataset), dataset)
     scores = (
         {key: [r["metrics"][key] for r in reports] for key in reports[0]["metrics"]}
         if reports
@@ -124,7 +129,7 @@ def _summary(splits: Splits, name: str, reports: Sequence[dict[str, Any]]) -> di
     return {
         "task": dataset.task.name,
         **dataset.summary(),
-        "train": splits.train.summary() | {"partial": splits.partial},
+        "train": splits.train.summary() | {"partial": splits.whole.partial},
         "metrics": {key: statistics.median(values) for key, values in scores.items()},
         "range": {key: [min(values), max(values)] for key, values in scores.items()},
         "majority": majority,

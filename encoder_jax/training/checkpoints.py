@@ -44,6 +44,12 @@ def complete_steps(folder: paths.Path) -> list[int]:
     return sorted(steps)
 
 
+def keep_only(folder: paths.Path, steps: set[int]) -> None:
+    for step in set(complete_steps(folder)) - steps:
+        (folder / str(step) / _COMMIT_MARKER).unlink()  # First, so that half a step is never used.
+        (folder / str(step)).rmtree()
+
+
 def read_progress(folder: paths.Path, step: int) -> dict[str, Any]:
     return paths.read_json(folder / str(step) / "progress" / "metadata")
 

@@ -102,7 +102,19 @@ def test_quotes_in_a_benchmark_tsv_are_text(tmp_path):
         ("sst2", "sentence\tlabel\na\t2\n", "line 2: '2' is not a label of sst2"),
         ("tagging", "a X O\nb O\n", "line 2: it has 2 of 3 columns"),
         ("tagging", '{"tokens": ["a"], "tags": ["O", "O"]}', "1 words and 2 tags"),
-        ("choice", "question,a,b,label\nq,x,y,2\n", "line 2: the label '2' names no option"),
+        ("choice", "question,a,b,label\nq,x,y,3\n", "line 2: the label '3' names no option"),
+        ("choice", "question,a,b,label\nq,an,a,a\n", "a letter or an option's text"),
+        (
+            "choice",
+            "question,a,b,label\nq,x,y,A\nr,x,y,B\ns,x,y,0\n",
+            "line 4: the label is not a letter",
+        ),
+        ("tagging", "a B-X\nb I-X\n\nc O\nd 0\n", "line 4: '0' is not O or a tag"),
+        ("conll2003", '{"tokens": ["a", "b"], "ner_tags": [3, 0]}', "names such as B-PER"),
+        ("rte", "sentence,label\na,entailment\n", "rte needs two texts"),
+        ("span", "question,context,answer,answer_start\nq,it is,,3\n", "line 2: 'text' is empty"),
+        ("multilabel", "text,labels\na,['x' 'y']\n", "not a list with commas"),
+        ("classification", 'text\tlabel\n"a\tx\nb\nc"\ty\n', "line 3: the row has 1 cells"),
         ("span", '{"data": [{"title": 1}]}', "not in SQuAD's layout"),
     ],
 )
@@ -175,6 +187,35 @@ def test_every_scheme_gives_the_same_entities(runs):
         assert labels.entities(tags) == expected and labels.to_iob2(tags) == tuple(iob2)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\tAnn\tB-PER\n2\tLee\tI-PER\n",
+        "# id 1 domain=en\nAnn _ _ B-PER\nLee _ _ i-per\n",
+        "Word\tNE\nAnn\tB-PER\nLee\tI-PER\n",
+        "tokens tags\n\nAnn B-PER\nLee I-PER\n",
+        "id\ttext\ttags\n7\tAnn Lee\tB-PER I-PER\n",
+        "tokens\ttags\n['Ann', 'Lee']\t['B-PER', 'I-PER']\n",
+    ],
+)
+def test_tagging_layouts(tmp_path, content):
+    (tmp_path / "a.tsv").write_text(content)
+    assert contents(tmp_path / "a.tsv", "tagging") == [(("Ann", "Lee"), ("B-PER", "I-PER"))]
+
+
+def test_what_a_label_means_is_settled_for_the_whole_file(tmp_path):
+    def labels_in(task, *rows):
+        return [label for _, label in contents(write(tmp_path / "a.jsonl", rows), task)]
+
+    def asked(options, label):
+        return {"question": "q", "options": options, "label": label}
+
+    assert labels_in("choice", asked([2, 1, 0], 2), asked([5, 6, 7], 6)) == [0, 1]
+    assert labels_in("choice", asked(["x", "y"], 1), asked(["x", "y"], 2)) == [0, 1]
+    switches = [{"text": "a", "labels": row} for row in ([1, 0, 1], [0, 0, 0])]
+    assert labels_in("classification", *switches) == [("0", "2"), ()]
+
+
 def test_a_context_keeps_its_spaces_and_a_wrong_offset_is_reported(tmp_path):
     def squad(start):
         item = {
@@ -213,6 +254,8 @@ def test_splits_are_found_by_name(tmp_path):
         write(tmp_path / name, [{"text": name, "label": "x"}])
     found = [contents(tmp_path, split=split)[0][0][0] for split in ("train", None, "test")]
     assert found == ["my_train.jsonl", "validation.jsonl", "test.jsonl"]
+    (tmp_path / "my_train.jsonl").rename(tmp_path / "train_val.jsonl")
+    assert contents(tmp_path)[0][0] == ("validation.jsonl",)
     write(tmp_path / "dev.jsonl", [])
     with pytest.raises(UserError, match="Several files"):
         read(tmp_path)
@@ -225,6 +268,12 @@ def test_a_cut_shares_no_text_with_the_rest(tmp_path, kind):
     assert sorted([*rest.examples, *part.examples]) == sorted(whole.examples)
     assert 80 <= len(part.examples) < 100
     assert not {e.texts for e in rest.examples} & {e.texts for e in part.examples}
+
+
+def test_a_cut_leaves_every_label_to_learn_from(tmp_path):
+    rows = [{"text": f"t{i}", "label": min(i, 20)} for i in range(40)]
+    rest, part = cut(read(write(tmp_path / "a.jsonl", rows)), 0.3, "a test")
+    assert len({e.label for e in rest.examples}) == 21 and len(part.examples) == 12
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,8 @@ def test_labels_match_by_name(task, gold, known, expected):
 def test_labels_that_mean_something_else_are_refused():
     with pytest.raises(UserError, match="line 1: the label 'positive' is not among"):
         matching.translation(["ham", "spam"], dataset("sst2", ["positive"]), "the model's")
+    with pytest.raises(UserError, match="line 1: the label '3' is not among"):
+        matching.translation(["O", "B-PER"], dataset("tagging", [("3",)]), "the model's")
 
 
 def test_cue_figures():

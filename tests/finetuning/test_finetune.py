@@ -14,7 +14,7 @@ from encoder_jax.inference.model import Model
 from encoder_jax.training.saved import open_model
 
 from labelled import quick, read, records, write, write_splits
-from support import assert_close, cli, finish, learned, weights
+from support import assert_close, cli, finish, learned, saved_steps, weights
 
 KINDS = ["classification", "multilabel", "regression", "tagging", "span", "choice"]
 
@@ -117,7 +117,10 @@ def test_the_best_epoch_is_chosen_without_the_reported_split(trained, tmp_path):
     config = quick(steps=0, epochs=3, keep="best")
     first = encoder_jax.finetune(trained(), "classification", data, tmp_path / "run", config)
     candidates = json.loads((tmp_path / "run/result.json").read_text())["candidates"]
-    assert len(candidates) == 3 and first["train"]["examples"] <= 270
+    assert (
+        len(saved_steps(tmp_path / "run")) <= 2 < len(candidates) == 3
+        and first["train"]["examples"] <= 270
+    )
     assert first["seeds"][0]["chosen"]["score"] == max(c["score"] for c in candidates)
     write(data / "dev.jsonl", [row | {"label": "cat"} for row in records("classification", 20)])
     second = encoder_jax.finetune(trained(), "classification", data, tmp_path / "run", config)
@@ -140,8 +143,8 @@ def test_seeds_that_fail_are_reported(trained, tmp_path, capsys):
 def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
     rows = [f"{r['text']}\t{int(r['label'] == 'cat')}\n" for r in records("classification", 50)]
     (tmp_path / "glue/SST-2").mkdir(parents=True)
-    for split in "train", "dev":
-        (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\n" + "".join(rows))
+    for split, own in ("train", rows), ("dev", rows[::-1]):
+        (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\n" + "".join(own))
     command = ["--task", "glue", "--data", tmp_path / "glue", "--workdir", tmp_path / "run"]
     status, out, err = cli(capsys, "finetune", "--model", trained(), *command, *flags(steps=2))
     assert status == 0 and "Leaving out rte" in err
@@ -153,6 +156,7 @@ def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
     [
         ("a,x\nb,y\n", "c,x\nd,z\n", "seed=0", "dev.csv, line 3: the label 'z' is not among"),
         ("a,x\nb,X\n", "c,x\n", "seed=0", "train.csv, line 2: this and every other training"),
+        ("a,x\nb,y\n", "a,x\nb,y\n", "seed=0", "dev.csv holds the training examples"),
         ("a,x\nb,y\n", "c,x\n", "epoch=2", "Did you mean epochs?"),
         ("a,x\nb,y\n", "c,x\n", "seq_len=999", "the model's 64"),
     ],
@@ -172,6 +176,18 @@ def test_a_head_is_not_used_for_another_task(tuned, trained):
         encoder_jax.evaluate(trained(), "regression", data)
     with pytest.raises(UserError, match="has a classification head, and this is a regression"):
         encoder_jax.evaluate(tuned("classification")[1], "regression", data)
+
+
+def test_an_audit_knows_the_training_file_and_any_spelling(tuned, tmp_path):
+    data, workdir, result = tuned("classification")
+    model = encoder_jax.load(workdir)
+    audit = encoder_jax.audit(model, "classification", data / "train.jsonl")
+    assert "trained on this very file" in " ".join(audit["conclusion"])
+    rows = [row | {"label": row["label"].upper()} for row in records("classification", 61, seed=1)]
+    upper = write(tmp_path / "upper.jsonl", rows)
+    audit = encoder_jax.audit(model, "classification", upper, train_data=data)
+    assert (audit["majority"], audit["metrics"]) == (result["majority"], result["metrics"])
+    assert audit["cues"][0]["reported"]["productivity"] == 1
 
 
 def test_predict_with_several_labels(tuned, capsys):

@@ -20,6 +20,7 @@ class TaskSpec:
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # A pattern, by split.
     header: tuple[str, ...] = ()  # For files without one.
     group: str = ""  # The column by which scores are broken down.
+    pairs: bool = False
     seq_len: int = 0
     epochs: int = 0
 
@@ -34,7 +35,10 @@ def _glue(
 ) -> TaskSpec:
     kind = "classification" if labels else "regression"
     sizes, epochs = {"train": train, "dev": dev}, 3 if train > 50_000 else 0  # BERT's three.
-    return TaskSpec(name, kind, folder, metrics, labels, sizes, seq_len=128, epochs=epochs)
+    pairs = name not in ("cola", "sst2")
+    return TaskSpec(
+        name, kind, folder, metrics, labels, sizes, pairs=pairs, seq_len=128, epochs=epochs
+    )
 
 
 def _squad(name: str, version: str, train: int, dev: int) -> TaskSpec:

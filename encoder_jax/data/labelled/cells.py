@@ -1,8 +1,9 @@
 """Turns the cells of one row into an example, or says what is wrong with them."""
 
+import ast
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from encoder_jax.data.labelled.benchmarks import TaskSpec
@@ -31,6 +32,20 @@ def _cell(row: Row, column: str) -> Any:
         if simple(name) == simple(column):
             return value
     raise BadRow(f"it has no {column!r}.")
+
+
+def _unwritten(value: Any) -> Any:
+    """A list that pandas or JSON wrote into one cell."""
+    if not isinstance(value, str) or not re.fullmatch(
+        r"\[(['\"\d].*)?\]", value.strip(), re.DOTALL
+    ):
+        return value
+    try:
+        if re.search(r"\w['\"]\s+['\"]\w", value):  # Python would join NumPy's items into one.
+            raise ValueError
+        return ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        raise BadRow(f"{value!r:.40} is not a list with commas between its items.") from None
 
 
 def _text(value: Any, column: str, strip: bool = True) -> str:
@@ -85,7 +100,7 @@ def _classes(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
         if odd := [column for column, value in switches.items() if value not in _SWITCHES]:
             raise BadRow(f"{odd[0]!r} is {switches[odd[0]]!r:.40}, not 0 or 1.")
         return tuple(column for column, value in switches.items() if _SWITCHES[value])
-    value = _cell(row, columns[0])
+    value = _unwritten(_cell(row, columns[0]))
     if isinstance(value, str):
         value = [part for part in re.split(r"[,;|]", value) if part.strip()]
     return tuple(_name(item, columns[0]) for item in (value if type(value) is list else [value]))
@@ -106,7 +121,7 @@ def _labelled_text(example: Example, row: Row, task: TaskSpec, columns: Columns)
 
 
 def _sequence(row: Row, column: str, read: Callable[[Any, str], str]) -> tuple[str, ...]:
-    value = _cell(row, column)
+    value = _unwritten(_cell(row, column))
     items = value if isinstance(value, list | tuple) else _text(value, column).split()
     if not items:
         raise BadRow(f"{column!r} is empty.")
@@ -131,9 +146,15 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
         elif isinstance(value, list):
             pairs = [(answer["answer_start"], answer["text"]) for answer in value]
         else:
-            pairs = [(_cell(row, "answer_start"), value)] if value else []
+            pairs = (
+                [(_cell(row, "answer_start"), value)]
+                if value or row.cells.get("answer_start") not in (None, "", -1, "-1")
+                else []
+            )
     except (KeyError, TypeError, ValueError):
         raise BadRow("each answer needs a 'text' and an 'answer_start'.") from None
+    if not pairs and task.name == "squad":
+        raise BadRow("it has no answer. For unanswerable questions, the task is squad2 or span.")
     answers = []
     for offset, text in pairs:
         start, text = int(_number(offset, "answer_start")), _text(text, "text", strip=False)
@@ -148,34 +169,46 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
 
 def _chosen(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
     values = [_cell(row, column) for column in columns.options]
-    values = values[0] if isinstance(values[0], list) else values
+    if len(values) == 1 and isinstance(_unwritten(values[0]), list):
+        values = _unwritten(values[0])
     # A few of RACE's options are blank. In a table, blanks at the end mean fewer options.
     options = ["" if value in (None, "") else _name(value, "an option") for value in values]
     while len(columns.options) > 1 and options and not options[-1]:
         options.pop()
     if len(options) < 2:
         raise BadRow("it has fewer than two options.")
-    label = _option_index(_name(_cell(row, columns.label[0]), columns.label[0]), options)
+    label = _readings(_name(_cell(row, columns.label[0]), columns.label[0]), options)
     *context, last = parts = _texts(row, columns.text)
     if context and simple(columns.text[-1]) == "question":
-        # The question goes with the option, so that cutting a long passage never loses it.
-        options = [
-            last.replace("_", option) if last.count("_") == 1 else f"{last} {option}"
-            for option in options
-        ]
-        parts = tuple(context)
+        options, parts = with_question(last, options), tuple(context)
     return example._replace(texts=(" ".join(parts),), label=label, options=tuple(options))
 
 
-def _option_index(label: str, options: list[str]) -> int:
-    letters = [chr(ord("A") + index) for index in range(len(options))]
-    for names in [str(index) for index in range(len(options))], letters, options:
-        if found := [i for i, name in enumerate(names) if name.casefold() == label.casefold()]:
-            return found[0]
-    raise BadRow(
-        f"the label {label!r:.40} names no option. Give a number from 0 to {len(options) - 1}, a "
-        "letter, or the option's text."
-    )
+def _readings(label: str, options: list[str]) -> dict[str, int]:
+    """The option that a label names, in each scheme that can read it. `tidying` picks one."""
+    places = range(len(options))
+    schemes = {
+        "a number from 0": [str(place) for place in places],
+        "a number from 1": [str(place + 1) for place in places],
+        "a letter": [chr(ord("a") + place) for place in places],
+        "an option's text": [option.casefold() for option in options],
+    }
+    found = {
+        s: names.index(label.casefold())
+        for s, names in schemes.items()
+        if label.casefold() in names
+    }
+    if not found:
+        raise BadRow(f"the label {label!r:.40} names no option by number, letter or text.")
+    return found
+
+
+def with_question(question: str, options: Sequence[str]) -> list[str]:
+    """The question goes with each option, so that cutting a long passage never loses it."""
+    around = re.split(r"(?<!\w)_+(?!\w)", question)
+    return [
+        option.join(around) if len(around) == 2 else f"{question} {option}" for option in options
+    ]
 
 
 _BY_KIND = {"tagging": _tagged, "span": _answered, "choice": _chosen}

@@ -12,7 +12,7 @@ _PAIRS = (
     *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
     ("1string", "2string"),
     ("premise", "hypothesis"),
-    ("text", "textpair"),
+    *(("text", second) for second in ("textpair", "text2", "hypothesis")),
     ("question", "sentence"),
     ("query", "passage"),
 )
@@ -20,7 +20,7 @@ _SINGLES = [(name,) for name in ("text", "sentence", "review", "comment", "conte
 _CONTEXTS = ("context", "article", "passage", "text")
 # For each kind, the usual names in order of preference. Two found in one tier are ambiguous.
 _TEXTS: dict[str, Sequence[Sequence[tuple[str, ...]]]] = {
-    "tagging": [[("tokens",), ("words",)], _SINGLES],
+    "tagging": [[("tokens",), ("words",), ("token",), ("word",), ("form",)], _SINGLES],
     "span": [[("question", name) for name in _CONTEXTS]],
     "choice": [
         [("claim", "reason"), *((name, "question") for name in _CONTEXTS)],
@@ -30,7 +30,7 @@ _TEXTS: dict[str, Sequence[Sequence[tuple[str, ...]]]] = {
     "last_word": [[("text",), ("passage",)]],
 }
 _LABELS = {
-    "tagging": ["tags nertags ner labels", "upos"],
+    "tagging": ["tags tag nertags ner ne labels label", "upos"],
     "span": ["answers answer"],
     "choice": ["label answer correctlabelw0orw1 correct"],
     "regression": ["label score target rating similarity"],

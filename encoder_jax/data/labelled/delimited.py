@@ -29,17 +29,21 @@ def read_delimited(
     else:
         separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     records = _tabbed(lines, name) if separator == "\t" else list(_quoted(lines, separator, name))
+    numbered = header is not None and not header
     if header is None or (records and "label" in records[0][1]):
         records = _without_title(records, name)
         header, records = [cell.strip() for cell in records[0][1]], records[1:]
-    elif not header and records:
+    elif numbered and records:
         header = [str(number + 1) for number in range(len(records[0][1]))]
     counts = collections.Counter(filter(None, header))
     if repeated := [column for column, count in counts.items() if count > 1]:
         raise UserError(f"{name} has more than one column named {repeated[0]!r}.")
     for number, cells in records:
         where = f"{name}, line {number}"
-        if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
+        spare = cells[len(header) :] if separator != "\t" or not numbered else ()
+        if any("\n" in cell and cell.count(separator) >= len(header) for cell in cells):
+            log.warning("%s: a quoted cell runs over lines that look like rows.", where)
+        if len(cells) < len(header) or any(cell.strip() for cell in spare):
             faults.add(where, f"the row has {len(cells)} cells, and the header {len(header)}.")
         else:
             yield Row(where, {key: cell for key, cell in zip(header, cells, strict=False) if key})
@@ -83,7 +87,8 @@ def _tabbed(lines: list[str], name: str) -> list[Record]:
         quoted = list(_quoted(lines, "\t", name))
     except UserError:
         return literal
-    return quoted if _even(quoted) else literal
+    swallowed = any("\t" in cell and "\n" in cell for _, cells in quoted for cell in cells)
+    return quoted if _even(quoted) and not swallowed else literal
 
 
 def _even(records: list[Record]) -> bool:

@@ -46,14 +46,20 @@ class Dataset:
     name: str
     examples: Sequence[Example]
     published_size: int | None = None
+    blanked: bool = False  # Whether part of each input is hidden.
 
     @property
     def partial(self) -> bool:
-        return self.published_size is not None and len(self.examples) < self.published_size
+        return self.blanked or len(self.examples) < (self.published_size or 0)
 
     @property
     def fingerprint(self) -> str:
         return paths.fingerprint([example[1:4] for example in self.examples])
+
+    def label_names(self, example: Example) -> Sequence[str]:
+        if self.task.kind == "classification":
+            return [example.label]
+        return example.label if self.task.kind in ("multilabel", "tagging") else ()
 
     def summary(self) -> dict[str, Any]:
         return {"data": self.name, "examples": len(self.examples), "partial": self.partial}

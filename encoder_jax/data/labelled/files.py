@@ -8,7 +8,7 @@ from encoder_jax import paths
 from encoder_jax.data import documents, text
 from encoder_jax.data.labelled import race
 from encoder_jax.data.labelled.benchmarks import TaskSpec
-from encoder_jax.data.labelled.conll import read_conll
+from encoder_jax.data.labelled.conll import is_conll, read_conll
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults, Row
 from encoder_jax.data.labelled.squad import read_squad
@@ -34,6 +34,8 @@ def find_split(task: TaskSpec, folder: paths.Path, split: str) -> list[paths.Pat
     if task.kind == "minimal_pair":  # A file for each paradigm.
         return [e for e in entries if documents.suffix(e) == ".jsonl" and split == "test"]
     found = [entry for entry in entries if split_pattern(task, split).match(entry.name)]
+    if split != "train":  # train_val.csv is trained on, so it cannot also be scored.
+        found = [entry for entry in found if not split_pattern(task, "train").match(entry.name)]
     if task.name == "race":
         return found or [entry for entry in entries if entry.name == "RACE.tar.gz"]
     found = [entry for entry in found if entry.is_file()]
@@ -65,14 +67,10 @@ def read_rows(
         raise UserError(f"{name} is empty.")
     if suffix in documents.JSON_SUFFIXES or first.startswith('{"'):
         yield from _read_json(lines, name)
-    elif task.kind == "tagging" and suffix != ".csv" and not _heads_a_table(first):
+    elif task.kind == "tagging" and suffix != ".csv" and is_conll(lines):
         yield from read_conll(lines, name, faults)
     else:
         yield from read_delimited(lines, name, faults, header)
-
-
-def _heads_a_table(line: str) -> bool:
-    return bool(re.match(r"(tokens|words)\t", line, re.IGNORECASE))
 
 
 def _read_json(lines: list[str], name: str) -> Iterator[Row]:

@@ -2,22 +2,27 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
 MAX_LABELS = 10_000
-_ENTITY_TAG = re.compile(r"[BIESLU]-.+|O", re.IGNORECASE)
+_ENTITY_TAG = re.compile(r"[BIESLU]-\S+|[BIO]", re.IGNORECASE)
 
 Entity = tuple[str, int, int]  # Its type, its first word, and the word after its last.
 
 
 def label_key(name: str) -> str:
     """Equal for names that differ only in case, or in how their words are joined."""
-    key = re.sub(r"(?<=[^\W\d])[ _-]+(?=[^\W\d])", "_", name.strip().casefold())
+    key = re.sub(r"(?<=[^\W\d])[ _-]+(?=[^\W\d])", "_", normalize("NFC", name).strip().casefold())
     return "not_entailment" if key == "non_entailment" else key
+
+
+def is_entity_tag(tag: str) -> bool:
+    return bool(_ENTITY_TAG.fullmatch(tag))
 
 
 def marks_entities(tags: Iterable[str]) -> bool:
     tags = set(tags)
-    return all(map(_ENTITY_TAG.fullmatch, tags)) and any("-" in tag for tag in tags)
+    return all(map(is_entity_tag, tags)) and (any("-" in tag for tag in tags) or tags >= {"B", "O"})
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:
@@ -37,5 +42,6 @@ def entities(tags: Sequence[str]) -> list[Entity]:
 def to_iob2(tags: Sequence[str]) -> tuple[str, ...]:
     converted = ["O"] * len(tags)
     for kind, start, stop in entities(tags):
-        converted[start:stop] = [f"B-{kind}"] + [f"I-{kind}"] * (stop - start - 1)
+        suffix = f"-{kind}" if kind else ""
+        converted[start:stop] = [f"B{suffix}"] + [f"I{suffix}"] * (stop - start - 1)
     return tuple(converted)

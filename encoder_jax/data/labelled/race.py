@@ -20,7 +20,11 @@ def read_race(path: paths.Path, split: str) -> Iterator[Row]:
         passages = [(str(file), file.read_bytes()) for file in files]
     else:
         passages = sorted(_members(path))
-        passages = [item for item in passages if f"/{split}/" in item[0]] or passages
+        held = [s for s in ("train", "dev", "test") if any(f"/{s}/" in n for n, _ in passages)]
+        if len(held) > 1:
+            if split not in held:
+                raise UserError(f"{path} has no {split} split. It has {', '.join(held)}.")
+            passages = [item for item in passages if f"/{split}/" in item[0]]
     for where, content in passages:
         try:
             passage = json.loads(content)
@@ -55,6 +59,6 @@ def _members(path: paths.Path) -> Iterable[tuple[str, bytes]]:
                 if member.isfile() and re.search(r"(^|/)[^./][^/]*\.txt$", member.name):
                     content = archive.extractfile(member)
                     assert content
-                    yield f"{path}: {member.name}", content.read()
+                    yield f"{path.name}:/{member.name}", content.read()
     except tarfile.TarError as error:
         raise UserError(f"{path} is a truncated or damaged archive: {error}.") from None

@@ -1,15 +1,17 @@
 """Opens what `--data` names, and reads its splits."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from encoder_jax import paths
-from encoder_jax.data.labelled import files, labels
+from encoder_jax.data.labelled import files, race
 from encoder_jax.data.labelled.benchmarks import TaskSpec
 from encoder_jax.data.labelled.cells import BadRow, to_example
 from encoder_jax.data.labelled.columns import Columns, detect
 from encoder_jax.data.labelled.examples import Dataset, Example, Faults, Row
+from encoder_jax.data.labelled.tidying import tidied
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
@@ -50,8 +52,12 @@ class Source:
         return next((split for split in ("dev", "test") if self.has(split)), None)
 
     def read(self, split: str | None = None) -> Dataset:
-        """A file is read whole, whatever `split` is."""
+        """A file is read whole."""
         if self.is_file:
+            if split not in (None, "train") and not self.name.endswith(race.ARCHIVES):
+                raise UserError(
+                    f"--split chooses among the files of a folder, and {self.name} is a file."
+                )
             named = [s for s in self.task.sizes if self._is_named(s)]
             parts, split = [self._path], next(iter(named), split or "dev")
             size = self.task.sizes.get(split) if named else None
@@ -66,11 +72,12 @@ class Source:
         name = str(parts[0]) if len(parts) == 1 and not self._tfds else f"{self.name} ({split})"
         faults = Faults()
         task, examples = self._examples(self._rows(parts, split, faults), faults)
+        examples = tidied(examples, task, faults)
         advice = "Mend these rows, or leave them out with --skip-bad-rows."
         faults.settle(advice, self.reading.skip_bad_rows)
         if not examples:
             raise UserError(f"{name} holds no examples.")
-        dataset = Dataset(task, name, _tidied(examples, task), size)
+        dataset = Dataset(task, name, examples, size)
         of_published = f", of the {size:,} that are published" if dataset.partial else ""
         log.info("Read %s examples from %s%s.", f"{len(examples):,}", name, of_published)
         return partial_input(dataset, self.reading.only) if self.reading.only else dataset
@@ -102,6 +109,10 @@ class Source:
                 columns = detect(row.cells, task.kind, self.reading.columns, row.where)
                 if task.name == task.kind:
                     log.info("Text: %s. Label: %s.", *map(", ".join, (columns.text, columns.label)))
+                if task.pairs and len(columns.text) < 2:
+                    raise UserError(
+                        f"{row.where}: {task.name} needs two texts. Give --text-column twice."
+                    )
                 if task.name == "classification" and (
                     len(columns.label) > 1 or isinstance(row.cells[columns.label[0]], list)
                 ):
@@ -113,33 +124,10 @@ class Source:
         return task, examples
 
 
-def _tidied(examples: list[Example], task: TaskSpec) -> list[Example]:
-    """Each label in one spelling, and IOB1 as IOB2."""
-    if task.kind not in ("classification", "multilabel", "tagging"):
-        return examples
-    single = task.kind == "classification"
-    names = dict.fromkeys(n for e in examples for n in ([e.label] if single else e.label))
-    if len(names) > labels.MAX_LABELS:
-        raise UserError(
-            f"{examples[0].where}: there are {len(names):,} different labels, over the limit of "
-            f"{labels.MAX_LABELS:,}. Is the right column the label, and the task not regression?"
-        )
-    first: dict[str, str] = {}
-    spelling = {name: first.setdefault(labels.label_key(name), name) for name in names}
-    for name in [name for name in names if spelling[name] != name][:5]:
-        log.warning("Taking the label %r to be %r.", name, spelling[name])
-    if single:
-        return [example._replace(label=spelling[example.label]) for example in examples]
-    spelt = [e._replace(label=tuple(spelling[name] for name in e.label)) for e in examples]
-    iob = labels.marks_entities(names) and all(name[0] in "BIObio" for name in names)
-    if task.kind == "tagging" and iob:
-        return [example._replace(label=labels.to_iob2(example.label)) for example in spelt]
-    return spelt
-
-
 def partial_input(dataset: Dataset, only: str) -> Dataset:
     """Keeps one text of each pair. For a choice, the second is the option."""
     kind, examples = dataset.task.kind, dataset.examples
+    dataset = dataclasses.replace(dataset, name=f"{dataset.name} (--only {only})", blanked=True)
     if kind == "choice" and only == "second":
         return dataset.with_examples([example._replace(texts=("",)) for example in examples])
     pairs = kind in ("classification", "multilabel", "regression") and len(examples[0].texts) == 2
@@ -160,17 +148,21 @@ def cut(dataset: Dataset, share: float, purpose: str) -> tuple[Dataset, Dataset]
         texts = example.texts[1:] if dataset.task.kind == "span" else example.texts
         shared = texts if any(texts) else sorted(example.options)
         groups.setdefault(paths.fingerprint([purpose, shared]), []).append(index)
-    if len(groups) < 2:
-        raise UserError(f"{dataset.name} has too few different texts to keep some for {purpose}.")
     held: set[int] = set()
+    names = dataset.label_names
+    left = collections.Counter(name for example in dataset.examples for name in names(example))
     for key in sorted(groups)[:-1]:
+        taken = collections.Counter(n for i in groups[key] for n in names(dataset.examples[i]))
+        if any(count == left[name] for name, count in taken.items()):
+            continue  # The last examples of a label stay where they can teach it.
+        left.subtract(taken)
         held.update(groups[key])
         if len(held) >= share * len(dataset.examples):
             break
+    if not held:
+        raise UserError(f"{dataset.name} has too few different texts to keep some for {purpose}.")
     rest = [example for i, example in enumerate(dataset.examples) if i not in held]
     part = [dataset.examples[i] for i in sorted(held)]
     log.info("Keeping %s examples out of training for %s.", f"{len(part):,}", purpose)
-    return (
-        Dataset(dataset.task, dataset.name, rest),
-        Dataset(dataset.task, f"{dataset.name} (held out)", part),
-    )
+    kept = dataclasses.replace(dataset, examples=rest, published_size=None)
+    return kept, dataclasses.replace(kept, name=f"{dataset.name} (held out)", examples=part)
