@@ -7,10 +7,14 @@ import encoder_jax
 
 def get_config() -> ConfigDict:
     config = encoder_jax.preset("modernbert_base")
-    config.update(steps=2000, batch_size=32, seq_len=128, phases=(), tpu="")
+    config.update(steps=2000, batch_size=16, seq_len=128, phases=(), tpu="")
     config.update(log_every=50, eval_every=500, eval_rows=512, checkpoint_every=500)
-    config.model.update(layers=4, width=128, heads=2, mlp_width=256, max_length=512, dropout=0.0)
-    config.objective.mask_rate = 0.15
-    config.optimizer.update(learning_rate=3e-3, warmup=0.05, decay=0.4, weight_decay=0.1)
+    config.model.update(layers=4, width=128, heads=4, mlp_width=256, max_length=512, dropout=0.0)
+    # A model this small spends millions of tokens learning to look at its neighbours, unless a
+    # narrow window, larger initial weights and Muon get it there.
+    config.model.update(local_radius=2, init_std=0.06)
+    config.objective.mask_rate = 0.25
+    config.optimizer.update(name="muon", learning_rate=3e-3, warmup=0.05, decay=0.4)
+    config.optimizer.weight_decay = 0.1
     config.tokenizer.update(name="", kind="wordpiece", vocab_size=4096, lowercase=True)
     return config

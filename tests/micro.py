@@ -17,12 +17,16 @@ def get_config():
     config.model.update(
         layers=2,
         width=32,
+        heads=2,
+        init_std=0.02,
         mlp_width=48,
         max_length=64,
         local_radius=4,
         dropout=0.1,
         dtype="float32",
     )
+    config.objective.mask_rate = 0.15
+    config.optimizer.name = "adamw"
     config.tokenizer.vocab_size = 160
     config.data.holdout = 0.1
     return config

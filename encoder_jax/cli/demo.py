@@ -11,7 +11,7 @@ from encoder_jax.cli import flags as shared
 from encoder_jax.cli import predict, pretrain
 from encoder_jax.errors import UserError
 
-_SETTINGS = {"steps": "900", "eval_every": "300", "data.holdout": "0.03"}
+_SETTINGS = {"steps": "600", "seq_len": "64", "eval_every": "0", "data.holdout": "0.03"}
 _PROMPTS = (
     "The President of the United [MASK].",
     "I recommend that the [MASK] pass this bill.",

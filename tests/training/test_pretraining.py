@@ -228,7 +228,7 @@ def test_saving_by_time_and_profiling(corpus, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["tiny_mlm", "tiny_rtd", "tiny_causal"])
 def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
-    data, arguments = datasets / "wikipedia_en", ["--config.steps=800", "--json"]
+    data, arguments = datasets / "wikipedia_en", ["--config.steps=500", "--json"]
     process = start(
         "pretrain",
         "--config",
@@ -243,6 +243,7 @@ def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
     line = json.loads(finish(process)[0])
     print(preset, line)
     if preset == "tiny_rtd":
-        assert line["eval/rtd_loss"] < line["eval/base_rate_loss"] - 0.01
+        # Knowing only that special tokens are never replaced gains 0.004, at an AUC of 0.51.
+        assert line["eval/rtd_loss"] < line["eval/base_rate_loss"] - 0.02 and line["eval/auc"] > 0.6
     else:
         assert line.get("eval/mask_loss", line["eval/loss"]) < line["eval/unigram_loss"] - 0.5
