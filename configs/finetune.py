@@ -33,7 +33,7 @@ def get_config() -> ConfigDict:
     config.optimizer.learning_rate = 0.0
     config.optimizer.warmup = 0.1
     config.mesh = shared.mesh
-    config.microbatch_tokens = 0
+    config.microbatch_tokens = 4096
     config.checkpoint_every = 0  # With keep=best, each epoch is saved until one is chosen.
     config.checkpoint_minutes = 15.0
     config.keep_checkpoints = 1

@@ -36,24 +36,18 @@ def finetune(
     """Does what `encoder-jax finetune` does, and returns what it prints with `--json`."""
     require(seeds >= 1, "seeds", seeds, "at least 1")
     settings, folder = TuningConfig.of(config), RunFolder(workdir)
-    if task.lower() != "glue":
-        splits = read_splits(find_task(task), data, eval_data, split, reading, settings)
-        folder.use_cache(cache, runtime.current_hosts())
-        return _over_seeds(model, splits, settings, folder, seeds, alone=True)
-    if eval_data or split:
-        raise UserError(
-            "The GLUE suite is scored on its dev sets. Leave out --eval-data and --split."
-        )
-    sources = {name: _glue_source(name, data) for name in GLUE}
+    is_suite = task.lower() == "glue"
+    if is_suite and (eval_data or split):
+        raise UserError("GLUE is scored on its dev sets. Leave out --eval-data and --split.")
+    sources = _glue_sources(data) if is_suite else {task: data}
     suite = {  # All are read first, so that a bad file stops the suite before any training.
-        name: read_splits(TASKS[name], source, None, None, reading, settings)
+        name: read_splits(find_task(name), source, eval_data, split, reading, settings)
         for name, source in sources.items()
-        if source
     }
-    if not suite:
-        raise UserError(f"{data} holds no GLUE task. It should have folders such as SST-2 and RTE.")
-    _require_only(folder, GLUE)
     folder.use_cache(cache, runtime.current_hosts())
+    if not is_suite:
+        return _over_seeds(model, suite[task], settings, folder, seeds, alone=True)
+    _require_only(folder, GLUE)
     results = {
         name: _over_seeds(model, splits, settings, RunFolder(folder.path / name), seeds)
         for name, splits in suite.items()
@@ -68,16 +62,20 @@ def finetune(
     return _written(folder, "glue.json", {"tasks": results, "averages": glue.averages(finished)})
 
 
-def _glue_source(name: str, data: paths.PathLike) -> str | None:
-    task = TASKS[name]
+def _glue_sources(data: paths.PathLike) -> dict[str, paths.PathLike]:
     if str(data).startswith("tfds:"):
-        return f"{data}/{name}"
-    Source(task, data)
-    for entry in paths.visible_entries(paths.resolve(data)):
-        if entry.name.lower() in (name, task.folder.lower()) and Source(task, entry).has("train"):
-            return str(entry)
-    log.warning("Leaving out %s: %s has no training data for it.", name, data)
-    return None
+        return {name: f"{data}/{name}" for name in GLUE}
+    folders = {entry.name.lower(): entry for entry in paths.visible_entries(paths.resolve(data))}
+    found: dict[str, paths.PathLike] = {}
+    for name in GLUE:
+        own = folders.get(TASKS[name].folder.lower()) or folders.get(name)
+        if own and all(map(Source(TASKS[name], own).has, ("train", "dev"))):
+            found[name] = own
+    if not found:
+        raise UserError(f"{data} holds no GLUE task. It should have folders such as SST-2 and RTE.")
+    if missing := [name for name in GLUE if name not in found]:
+        log.warning("Leaving out %s, for want of a train or dev split.", ", ".join(missing))
+    return found
 
 
 def _over_seeds(
@@ -88,12 +86,12 @@ def _over_seeds(
     count: int,
     alone: bool = False,
 ) -> dict[str, Any]:
-    numbers = range(config.seed, config.seed + count)
+    """A run that diverges is counted as failed, unless it is `alone` and the only seed."""
     if count > 1:
         _require_only(folder, ("seed-",))
     tuning = Tuning(model, splits, config)
     runs: list[dict[str, Any]] = []
-    for seed in numbers:
+    for seed in range(config.seed, config.seed + count):
         workdir = folder.path / f"seed-{seed}" if count > 1 else folder.path
         try:
             runs.append(tuning.run(workdir, seed) | {"folder": str(workdir)})
@@ -121,11 +119,7 @@ def _summary(splits: Splits, name: str, reports: Sequence[dict[str, Any]]) -> di
     """`metrics` are medians over the seeds that have scores, failed or not."""
     dataset = splits.reported[name]
     majority = metrics.majority_baseline(matching.respelt(splits.train, dataset), dataset)
-    scores = (
-        {key: [r["metrics"][key] for r in reports] for key in reports[0]["metrics"]}
-        if reports
-        else {}
-    )
+    scores = {key: [report["metrics"][key] for report in reports] for key in majority if reports}
     return {
         "task": dataset.task.name,
         **dataset.summary(),

@@ -26,7 +26,7 @@ from encoder_jax.runtime import Hosts, log
 from encoder_jax.training import baseline, continuing, loop
 from encoder_jax.training.mesh import count_passes, create_mesh
 from encoder_jax.training.phases import Phase, nominal_vocabulary, phase_loader, plan_phases
-from encoder_jax.training.run_folder import RunFolder
+from encoder_jax.training.run_folder import RunFolder, with_dtype
 from encoder_jax.training.saved import open_model
 
 
@@ -105,7 +105,7 @@ def pretrain(
                 else base().architecture.encoder
             )
             config = continuing.with_shape(config, shape)
-        config = _with_dtype(config, record)
+        config = with_dtype(config, record)
         _check_before_preparing(config, mesh)
         if record:
             folder.require_same_settings(record, config)
@@ -140,13 +140,6 @@ def pretrain(
             )
         }
     return line
-
-
-def _with_dtype(config: RunConfig, record: dict[str, Any] | None) -> RunConfig:
-    if config.model.dtype != "auto":
-        return config
-    dtype: Any = record["model"]["dtype"] if record else runtime.fastest_dtype()
-    return dataclasses.replace(config, model=dataclasses.replace(config.model, dtype=dtype))
 
 
 def _check_before_preparing(config: RunConfig, mesh: jax.sharding.Mesh) -> None:

@@ -111,6 +111,14 @@ class RunFolder:
             )
 
 
+def with_dtype(config: Any, record: dict[str, Any] | None) -> Any:
+    """Settles `model.dtype=auto`. A resumed run keeps what it began with."""
+    if config.model.dtype != "auto":
+        return config
+    dtype = record["model"]["dtype"] if record else runtime.fastest_dtype()
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, dtype=dtype))
+
+
 def is_tuned(record: dict[str, Any]) -> bool:
     return "task" in record["run"]
 

@@ -147,7 +147,7 @@ def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
         (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\n" + "".join(own))
     command = ["--task", "glue", "--data", tmp_path / "glue", "--workdir", tmp_path / "run"]
     status, out, err = cli(capsys, "finetune", "--model", trained(), *command, *flags(steps=2))
-    assert status == 0 and "Leaving out rte" in err
+    assert status == 0 and "Leaving out cola, mrpc" in err
     assert "50 (partial)" in out and "no GLUE score" in out and out.count("not available") == 2
 
 
@@ -228,9 +228,8 @@ def test_hosts_train_and_score_as_one_does(tuned, trained, tmp_path, pod):
     )
     outputs = [finish(host)[0] for host in hosts]
     assert json.loads(outputs[0])["metrics"] == pytest.approx(result["metrics"]) and not outputs[1]
-    assert learned(tmp_path)[0] == pytest.approx(
-        learned(alone)[0] | {key: learned(tmp_path)[0][key] for key in ("slots", "flops")}, rel=1e-2
-    )
+    for key in "targets", "loss":
+        assert learned(tmp_path)[0][key] == pytest.approx(learned(alone)[0][key], rel=1e-3)
 
     few = write(tmp_path / "few.jsonl", records("span", 3, seed=5))
     hosts = pod(4, "evaluate", "--model", alone, *task, "--data", few)

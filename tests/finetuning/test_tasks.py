@@ -10,9 +10,8 @@ from encoder_jax.config.schema import MeshConfig
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.sequences import Template
-from encoder_jax.finetuning import heads
+from encoder_jax.finetuning import heads, recipe
 from encoder_jax.finetuning.feed import Packed, pack
-from encoder_jax.finetuning.run import _stage
 from encoder_jax.model.network import Blueprint
 from encoder_jax.tasks.tagging import UNSCORED
 from encoder_jax.training.mesh import create_mesh, put_rows
@@ -88,7 +87,7 @@ def test_eight_devices_and_microbatches_give_the_same_gradients(tmp_path):
     def gradients(shape, microbatch_tokens):
         mesh = create_mesh(MeshConfig(*shape), jax.devices()[: np.prod(shape)])
         own = TuningConfig.of(quick(microbatch_tokens=microbatch_tokens))
-        stage = _stage(own, packed, mesh)
+        stage = recipe.stage(own, packed, mesh)
         rows, trainer = stage.config.batch_size, stage.trainer(mesh)
         assert (trainer.passes > 1) == bool(microbatch_tokens)
         batch = put_rows(mesh, packed.training(stage, np.arange(rows))(3), rows)

@@ -1,0 +1,54 @@
+"""Works out the settings that are left to the data, and the shape of a step."""
+
+import dataclasses
+import math
+
+from jax.sharding import Mesh
+
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.finetuning.feed import Packed
+from encoder_jax.settings import require
+from encoder_jax.training.phases import Stage
+
+_LONGEST_INPUT = 512
+_EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 4, 20, 400
+_FROZEN_RATE = 3e-3
+
+
+def input_length(config: TuningConfig, task: TaskSpec, limit: int) -> int:
+    length = config.seq_len or min(limit, task.seq_len or _LONGEST_INPUT)
+    require(8 <= length <= limit, "seq_len", length, f"from 8 to the model's {limit}")
+    return length
+
+
+def resolved(config: TuningConfig, task: TaskSpec, packed: Packed) -> TuningConfig:
+    per_epoch = packed.steps_per_epoch
+    enough = min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / per_epoch))
+    epochs = config.epochs or max(task.epochs or _EPOCHS, enough)
+    usual_rate = _FROZEN_RATE if config.freeze else _rate_for(packed.task.model.width)
+    rate = config.optimizer.learning_rate or usual_rate
+    config = dataclasses.replace(
+        config,
+        steps=config.steps or math.ceil(epochs * per_epoch),
+        optimizer=dataclasses.replace(config.optimizer, learning_rate=rate),
+    )
+    if config.keep == "last":
+        return config
+    return dataclasses.replace(config, checkpoint_every=math.ceil(per_epoch), keep_checkpoints=0)
+
+
+def _rate_for(width: int) -> float:
+    """Through rates published for BERT-Tiny, at width 128, and BERT-base, at 768."""
+    return float(f"{3e-4 * (128 / width) ** 1.25:.2g}")
+
+
+def stage(config: TuningConfig, packed: Packed, mesh: Mesh) -> Stage:
+    """The loop counts rows, and each device and microbatch needs a whole number of them."""
+    length, shards = packed.task.parts * packed.length, mesh.shape["data"] * mesh.shape["fsdp"]
+    rows = math.ceil(packed.rows_per_step / shards)
+    if config.microbatch_tokens:
+        passes = math.ceil(rows / max(1, config.microbatch_tokens // length))
+        rows = passes * math.ceil(rows / passes)
+    shaped = dataclasses.replace(config, batch_size=rows * shards, seq_len=length)
+    return Stage(0, config.steps, shaped, packed.task)

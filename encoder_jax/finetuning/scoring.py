@@ -1,0 +1,52 @@
+"""After training: chooses on the cut from the training data, and only then scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.evaluation import evaluating, metrics
+from encoder_jax.finetuning.splits import Splits
+from encoder_jax.inference.model import Model
+from encoder_jax.training import checkpoints
+from encoder_jax.training.run_folder import RunFolder
+from encoder_jax.training.saved import open_run
+
+
+def score_run(
+    folder: RunFolder, config: TuningConfig, splits: Splits, devices: Sequence[Any]
+) -> dict[str, Any]:
+    """The content of `result.json`."""
+
+    def opened(chosen: dict[str, Any]) -> Model:
+        return Model(open_run(folder.path, chosen), devices=devices)
+
+    steps = _candidate_steps(folder, config) if splits.choosing else []
+    candidates = [{"step": step} | _on_the_cut(opened({"step": step}), splits) for step in steps]
+    chosen = max(reversed(candidates), key=lambda one: one["score"], default={"step": config.steps})
+    model = opened(chosen)
+    reports = {
+        name: evaluating.report(model, dataset, evaluating.predict(model, dataset))
+        for name, dataset in splits.reported.items()
+    }
+    return reports.pop("") | {
+        "others": reports,
+        "seed": config.seed,
+        "chosen": chosen,
+        "candidates": candidates,
+        "fingerprint": splits.reported_fingerprint,
+    }
+
+
+def _candidate_steps(folder: RunFolder, config: TuningConfig) -> list[int]:
+    """Not those saved by the clock, which differ from one try to the next."""
+    earlier = checkpoints.complete_steps(folder.checkpoints)[:-1] if config.keep == "best" else []
+    return [*(step for step in earlier if step % config.checkpoint_every == 0), config.steps]
+
+
+def _on_the_cut(model: Model, splits: Splits) -> dict[str, Any]:
+    assert splits.choosing
+    if splits.abstains:
+        threshold, f1 = evaluating.best_threshold(model, splits.choosing)
+        return {"no_answer_threshold": threshold, "score": f1}
+    scores = metrics.score(splits.choosing, evaluating.predict(model, splits.choosing))
+    return {"score": next(iter(scores.values()))}
