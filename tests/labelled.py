@@ -62,6 +62,6 @@ def contents(path, task="classification", split=None, **reading):
 
 
 def quick(**changes):
-    settings = {"steps": 200, "batch_size": 16, "log_every": 40, "optimizer.learning_rate": 5e-3}
-    settings |= {"model.dtype": "float32"}
+    settings = {"steps": 300, "batch_size": 16, "log_every": 40, "optimizer.learning_rate": 5e-3}
+    settings |= {"model.dtype": "float32", "model.dropout": 0.0}
     return settings | {key.replace("__", "."): value for key, value in changes.items()}

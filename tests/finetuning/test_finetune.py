@@ -79,20 +79,20 @@ def test_a_long_sentence_is_scored_whole(tuned, tmp_path):
     assert set(tags[-20:]) == set(joined["tags"])
 
 
-def test_resuming_gives_the_same_weights_and_another_run_is_refused(tuned, trained, tmp_path):
-    data, unbroken, result = tuned("classification")
-    config = quick(checkpoint_every=90, keep_checkpoints=0)
+def test_resuming_gives_the_same_weights_and_another_run_is_refused(trained, tmp_path):
+    data = write_splits(tmp_path / "data", "classification")
+    config = quick(steps=60, checkpoint_every=25, keep_checkpoints=0, model__dropout=0.1)
+    workdir = tmp_path / "run"
 
     def run(data=data, **changes):
-        return encoder_jax.finetune(trained(), "classification", data, tmp_path, config | changes)
+        return encoder_jax.finetune(trained(), "classification", data, workdir, config | changes)
 
-    run()
-    (tmp_path / "result.json").unlink()
-    for step in "180", "200":
-        shutil.rmtree(tmp_path / "checkpoints" / step)
-    assert run()["metrics"] == result["metrics"]
-    assert_close(weights(tmp_path), weights(unbroken), 0)
-    assert learned(tmp_path) == learned(unbroken)
+    result, unbroken, log = run(), weights(workdir), learned(workdir)
+    (workdir / "result.json").unlink()
+    for step in "50", "60":
+        shutil.rmtree(workdir / "checkpoints" / step)
+    assert (run(), learned(workdir)) == (result, log)
+    assert_close(weights(workdir), unbroken, 0)
     with pytest.raises(UserError, match=r"layer_decay was 1\.0 and is now 0\.5"):
         run(layer_decay=0.5)
     with pytest.raises(UserError, match="not those that it was trained on"):

@@ -80,8 +80,9 @@ def test_the_packed_loss_is_pytorchs(tmp_path, kind, family):
     assert_close(terms(base.params)["task_loss"], (losses @ sizes, sizes.sum()), 1e-5)
 
 
+@pytest.mark.slow
 def test_eight_devices_and_microbatches_give_the_same_gradients(tmp_path):
-    _, base, config, task, items = prepared(tmp_path, "choice", count=60)
+    _, base, config, task, items = prepared(tmp_path, "choice", count=60, model__dropout=0.1)
     packed = Packed.of(task, items, batch_size=60)
 
     def gradients(shape, microbatch_tokens):

@@ -105,10 +105,7 @@ def test_long_text_is_cut_with_a_count_or_windowed(caplog):
     model = make(language=True)
     found = model.features(["the " * 40, "the", ("in " * 40, "the the")])
     assert [len(x) for x in found] == [32, 3, 32]
-    assert (
-        "2 of 3 texts are longer than the model's 32 tokens and were cut, losing 23 tokens"
-        in caplog.text
-    )
+    assert "2 of 3 texts are longer than 32 tokens and were cut, losing 23 tokens" in caplog.text
     caplog.clear()
     far, near = model.fill_mask(["in " * 99 + "the " * 29 + "[MASK]", "the " * 29 + "[MASK]"])
     assert [c.probability for c in far[0]] == pytest.approx(
