@@ -2,11 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
-PIP_FLAGS ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet $(PIP_FLAGS)
+INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 # libtpu, which compiles for TPUs without one, is built only for this platform.
 TPU := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),'jax[tpu]')

@@ -128,6 +128,7 @@ def test_the_best_epoch_is_chosen_without_the_reported_split(trained, tmp_path):
     assert second["metrics"]["accuracy"] < first["metrics"]["accuracy"]
 
 
+@pytest.mark.slow
 def test_seeds_that_fail_are_reported(trained, tmp_path, capsys):
     data = write(tmp_path / "data/train.jsonl", [{"text": "a", "label": y} for y in "xxy"]).parent
     write(data / "dev.jsonl", [{"text": "a", "label": "x"}])

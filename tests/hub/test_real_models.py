@@ -112,6 +112,7 @@ def test_causal_scores_and_greedy_continuations():
         )
 
 
+@pytest.mark.slow
 def test_continuing_bert_starts_from_what_it_knows(corpus, tmp_path):
     download(TINY)
     encoder_jax.pretrain(

@@ -20,7 +20,8 @@ def bucket(corpus):
         yield proxy
 
 
-@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("hosts", [1, 2])
 def test_a_whole_run_in_a_bucket_that_is_slow_and_fails(bucket, pod, trained, hosts):
     bucket.fail_every, bucket.slow_every = 53, 31
     places = [

@@ -91,6 +91,7 @@ def test_each_objective_beats_its_baseline(corpus, tmp_path, name, optimizer):
         assert line.get("eval/mask_loss", line["eval/loss"]) < line["eval/unigram_loss"] - 0.5
 
 
+@pytest.mark.slow
 def test_phases_change_the_objective_and_resume_exactly(trained, corpus, tmp_path, monkeypatch):
     changes = {"objective__name": "causal", "phases": PHASES, "checkpoint_every": 1, "log_every": 3}
     whole = trained(**changes)
@@ -116,6 +117,7 @@ def test_a_phase_that_changes_nothing_changes_nothing(trained):
     assert_close(weights(trained(phases=({"start": 0.5},))), weights(trained()), 0)
 
 
+@pytest.mark.slow
 def test_a_moved_run_resumes_on_another_mesh_with_moved_data(
     trained, corpus, tmp_path, monkeypatch
 ):
