@@ -1,6 +1,7 @@
 """The Python in the docs runs, and their links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,9 @@ def test_the_api(capsys):
         pytest.skip(str(error))
     exec("\n".join(snippets("api.md")), {})
     assert capsys.readouterr().out.startswith("(6, 128) states")
+
+
+def test_the_shortcut_tables_match_their_results():
+    folder = ROOT / "experiments" / "shortcuts"
+    tables = runpy.run_path(str(folder / "run.py"))["tables"]()
+    assert len(tables) == 2 and all(table in (folder / "README.md").read_text() for table in tables)
