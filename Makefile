@@ -21,6 +21,7 @@ test: $(VENV)/.test-tools
 	$(PYTEST)
 
 test-slow: $(VENV)/.test-tools
+	$(INSTALL) 'mteb>=2.28,<3'
 	$(BIN)/python -m pytest -m slow
 
 lint: $(VENV)/.test-tools
@@ -38,8 +39,10 @@ $(VENV)/.installed: setup.py
 # On Linux, PyPI's plain `torch` brings gigabytes of CUDA, so only a +cpu build will do there.
 TORCH := torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 $(VENV)/.test-tools: $(VENV)/.installed
-	$(INSTALL) -e '.[test,lint]' $(TPU)
+	$(INSTALL) -e '.[retrieval,test,lint]' $(TPU)
 	$(INSTALL) '$(TORCH)' 2>/dev/null \
 		|| { [ -n '$(TORCH_INDEX)' ] && $(INSTALL) --retries 1 '$(TORCH)' --index-url '$(TORCH_INDEX)'; } \
 		|| echo "No CPU build of PyTorch was found, so the tests that compare with it will skip."
+	@# Only now, since it would bring a PyTorch of its own.
+	if $(BIN)/python -m pip show --quiet torch 2>/dev/null; then $(INSTALL) 'sentence-transformers>=6.3,<7'; fi
 	touch $@

@@ -27,13 +27,23 @@ def get_config() -> ConfigDict:
     model.lift_mask = False  # Lets a causal model see both ways.
     model.dtype, model.remat, model.attention = "auto", "none", "auto"  # As in default.py.
 
+    # For --task embedding and reranking, where `batch_size` counts queries.
+    retrieval = config.retrieval = ConfigDict()
+    retrieval.negatives = 7  # The most hard negatives beside each positive, if the data has any.
+    retrieval.temperature = 0.05  # Divides an embedder's cosines.
+    retrieval.two_way = False  # GTE's loss: also passage to query, and each among its own kind.
+    retrieval.query_len = 0  # An embedder's longest query. Auto: `seq_len`, or 32 for a crop.
+    retrieval.query_prefix = retrieval.passage_prefix = "auto"  # Auto: the model's own, if any.
+    retrieval.loss = "listwise"  # A reranker's: a softmax over the group, or pointwise.
+    retrieval.depth = 100  # A reranker is scored on this many of BM25's results.
+
     # The rest are described in default.py.
     config.optimizer = shared.optimizer
     # Auto: 3e-4 at width 128, falling to 3e-5 at 768; over a frozen encoder, 3e-3.
     config.optimizer.learning_rate = 0.0
     config.optimizer.warmup = 0.1
     config.mesh = shared.mesh
-    config.microbatch_tokens = 4096
+    config.microbatch_tokens = 4096  # Past it, an embedder's gradients are cached.
     config.checkpoint_every = 0  # With keep=best, each epoch is saved until one is chosen.
     config.checkpoint_minutes = 15.0
     config.keep_checkpoints = 1

@@ -12,30 +12,41 @@ if TYPE_CHECKING:
     from encoder_jax.evaluation.evaluating import evaluate
     from encoder_jax.finetuning.suites import finetune
     from encoder_jax.inference.model import Model, load
+    from encoder_jax.retrieval.index import Index, index
+    from encoder_jax.retrieval.mining import mine
+    from encoder_jax.retrieval.vectors import embed
     from encoder_jax.training.pretraining import pretrain
 
 __version__ = "0.1.0"
 __all__ = [
+    "Index",
     "Model",
     "Reading",
     "RunError",
     "UserError",
     "audit",
+    "embed",
     "evaluate",
     "finetune",
+    "index",
     "load",
+    "mine",
     "preset",
     "pretrain",
 ]
 
 # Imported on first use, so that `encoder-jax --help` does not wait for JAX.
 _HOMES = {
+    "Index": "retrieval.index",
     "Model": "inference.model",
     "Reading": "data.labelled.source",
     "audit": "evaluation.auditing",
+    "embed": "retrieval.vectors",
     "evaluate": "evaluation.evaluating",
     "finetune": "finetuning.suites",
+    "index": "retrieval.index",
     "load": "inference.model",
+    "mine": "retrieval.mining",
     "preset": "config.presets",
     "pretrain": "training.pretraining",
 }

@@ -11,6 +11,7 @@ from encoder_jax.errors import UserError
 
 SETTINGS = ("*.json", "vocab.txt", "merges.txt", "*.model")
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+_OTHER_FOLDERS = "[!0-9]*/*"  # sentence-transformers numbers the folders of its modules.
 
 
 class _PatientBar(tqdm.tqdm):
@@ -41,7 +42,10 @@ def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
     try:
         return paths.Path(
             huggingface_hub.snapshot_download(
-                name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_PatientBar
+                name,
+                allow_patterns=patterns,
+                ignore_patterns=_OTHER_FOLDERS,
+                tqdm_class=_PatientBar,
             )
         )
     except (OSError, errors.HFValidationError, errors.HfHubHTTPError) as error:

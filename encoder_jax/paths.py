@@ -39,6 +39,20 @@ def resolve(path: PathLike) -> Path:
     return Path(os.fspath(path).rstrip("/"))
 
 
+def existing(path: PathLike) -> Path:
+    if not (found := resolve(path)).exists():
+        raise UserError(f"There is no file or folder {path}.")
+    return found
+
+
+def new_file(path: PathLike) -> Path:
+    """Asked before the work that will fill it."""
+    if (file := resolve(path)).exists():
+        raise UserError(f"{path} already exists. Choose another name, or delete it.")
+    make_folder(file.parent)
+    return file
+
+
 def cache_folder() -> Path:
     """Holds token stores and compiled programs. Anything in it can be made again."""
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"

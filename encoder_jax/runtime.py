@@ -11,7 +11,7 @@ import platform
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,15 @@ class Hosts:
         data = json.dumps(value).encode()
         padded = data.ljust(process_allgather(np.int32(len(data))).max())
         return [json.loads(x.tobytes()) for x in process_allgather(np.frombuffer(padded, np.uint8))]
+
+    def map(
+        self, function: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]
+    ) -> list[Any]:
+        """Each host applies `function` to its share of `items`, and all get every result."""
+        results = [None] * len(items)
+        for index, share in enumerate(self.gather(function(items[self.index :: self.count]))):
+            results[index :: self.count] = share
+        return results
 
     def require_shared(self, folder: paths.Path) -> None:
         """A host that waited for files in a folder that only it can see would wait for ever."""

@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
-from encoder_jax.cli import labelled
 from encoder_jax.cli.labelled import figure, groups_table, size, table
 
 
@@ -25,7 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a harder set in the same form (default for arct: adversarial/ beside original/)",
     )
-    labelled.add_inference(parser)
+    shared.add_inference(parser)
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -36,7 +36,7 @@ def run(flags: argparse.Namespace) -> None:
     from encoder_jax.evaluation.auditing import audit
 
     result = audit(
-        labelled.opened_model(flags),
+        embedders.opened_model(flags, flags.data),
         flags.task,
         flags.data,
         train_data=flags.train_data,

@@ -1,16 +1,22 @@
-"""Score a model on labelled data, or zero-shot on BLiMP or LAMBADA."""
+"""Score a model on labelled data or judged queries, or zero-shot on BLiMP or LAMBADA."""
 
 import argparse
 import json
 from typing import Any
 
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
-from encoder_jax.cli import labelled
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     labelled.add_task(parser)
-    labelled.add_inference(parser)
+    shared.add_inference(parser)
+    embedders.add_reranker(parser, "to reorder an embedder's results")
+    embedders.add_depth(parser)
+    parser.add_argument(
+        "--run-file", metavar="FILE", help="where to write the ranking, as for TREC"
+    )
+    embedders.add_settings(parser)
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -20,13 +26,16 @@ def run(flags: argparse.Namespace) -> None:
     leads = shared.join_hosts(flags)
     from encoder_jax.evaluation.evaluating import evaluate
 
-    model, reading = labelled.opened_model(flags), labelled.reading(flags)
-    result = evaluate(model, flags.task, flags.data, split=flags.split, reading=reading)
+    model, reading = embedders.opened_model(flags, flags.data), labelled.reading(flags)
+    ranking = {name: getattr(flags, name) for name in ("reranker", "depth", "run_file")}
+    result = evaluate(model, flags.task, flags.data, split=flags.split, reading=reading, **ranking)
     if leads:
         print(json.dumps(result) if flags.json else describe(result))
 
 
 def describe(result: dict[str, Any]) -> str:
+    if "bm25" in result:
+        return _describe_ranking(result)
     lines = [f"{labelled.size(result)} examples of {result['data']}"]
     if "method" in result:
         lines.append(f"Scored by {result['method']}.")
@@ -35,3 +44,15 @@ def describe(result: dict[str, Any]) -> str:
     if result.get("groups"):
         lines += ["", labelled.groups_table(result["groups"])]
     return "\n".join(lines)
+
+
+def _describe_ranking(result: dict[str, Any]) -> str:
+    stages = {"BM25": result["bm25"]}
+    if "depth" in result and result["task"] != "reranking":
+        stages["embedder"] = result["before_reranking"]
+    stages[f"top {result['depth']} reranked" if "depth" in result else "embedder"] = result[
+        "metrics"
+    ]
+    rows = [[name, *map(labelled.figure, own, own.values())] for name, own in stages.items()]
+    heading = "{examples:,} queries over {passages:,} passages of {data}".format(**result)
+    return f"{heading}\n{labelled.table([['', *result['metrics']], *rows])}"

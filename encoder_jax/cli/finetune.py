@@ -1,4 +1,4 @@
-"""Train a head on labelled data, with the encoder or over a frozen one, and score it.
+"""Train a task head, an embedder or a reranker, and score it.
 
 `--task glue` runs the whole suite. Running the same command again resumes.
 """
@@ -30,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--config",
         default="finetune",
         metavar="C",
-        help="a Python file; change a setting with --config.epochs=3 or --config.freeze=true",
+        help="e5, bge, gte or a Python file; change a setting with --config.epochs=3",
     )
     shared.add_cache(parser)
 
@@ -65,7 +65,12 @@ def run(flags: argparse.Namespace) -> None:
 def describe_task(result: dict[str, Any]) -> str:
     seeds = result["seeds"]
     several = len(seeds) > 1
-    rows = [["", "median" if several else "score", *["range"] * several, "majority"]]
+    place = f"The model{'s are' if several else ' is'} in {', '.join(s['folder'] for s in seeds)}."
+    if "data" not in result:
+        trained = f"Trained on {size(result['train'])} examples, with no score."
+        return "\n".join([trained, *_failures(result), place])
+    baseline = "BM25" if "bm25" in result else "majority"
+    rows = [["", "median" if several else "score", *["range"] * several, baseline]]
     for split, own in {"": result, **result["others"]}.items():
         for name, value, spread, floor in _figures(own):
             rows.append([f"{split} {name}".strip(), value, *[spread] * several, floor])
@@ -75,15 +80,16 @@ def describe_task(result: dict[str, Any]) -> str:
             f"{result['data']}.",
             table(rows),
             *_failures(result),
-            f"The model{'s are' if several else ' is'} in {', '.join(s['folder'] for s in seeds)}.",
+            place,
         ]
     )
 
 
 def _figures(result: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
+    floors = result.get("bm25") or result["majority"]
     for name, value in result["metrics"].items():
         spread = " to ".join(figure(name, end) for end in result["range"][name])
-        yield name, figure(name, value), spread, figure(name, result["majority"][name])
+        yield name, figure(name, value), spread, figure(name, floors[name])
 
 
 def _failures(result: dict[str, Any], prefix: str = "") -> list[str]:

@@ -60,6 +60,17 @@ def add_dtype(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_inference(parser: argparse.ArgumentParser) -> None:
+    add_dtype(parser)
+    parser.add_argument(
+        "--batch-tokens",
+        type=positive,
+        default=0,
+        metavar="N",
+        help="on a device at once; it changes no score",
+    )
+
+
 def add_hosts(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts (a TPU pod needs none of these)")
     group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")

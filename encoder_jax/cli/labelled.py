@@ -8,7 +8,6 @@ from encoder_jax.cli import flags as shared
 
 if TYPE_CHECKING:
     from encoder_jax.data.labelled.source import Reading
-    from encoder_jax.inference.model import Model
 
 _NOT_SHARES = ("rmse", "median_rank", "mean_pieces")
 
@@ -18,16 +17,23 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task",
         required=True,
-        help="classification, multilabel, regression, tagging, span or choice; or a benchmark, "
-        "such as sst2, conll2003, squad, race or blimp",
+        help="classification, multilabel, regression, tagging, span, choice, embedding, "
+        "reranking, retrieval or sts; or a benchmark, such as sst2, conll2003, squad or race",
     )
     parser.add_argument(
         "--data", required=True, metavar="PATH", help="a file, a folder of splits, or tfds:NAME"
     )
-    parser.add_argument("--split", help="which split of a folder to score (default: dev, or test)")
+    parser.add_argument(
+        "--split", help="which split of a folder to score (default: dev, or test; in BEIR, test)"
+    )
+    add_reading(parser)
+    shared.add_hosts(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading files (columns are detected where that is safe)")
     for name, meaning in (
-        ("text", "twice for a pair, or for a question and its context"),
+        ("text", "twice for a pair, a question and its context, or a query and its passage"),
         ("label", "several columns of 0 and 1 make a multi-label task"),
         ("option", "once for each option of a choice"),
     ):
@@ -43,7 +49,6 @@ def add_task(parser: argparse.ArgumentParser) -> None:
         choices=["first", "second"],
         help="blank the other text of each pair; for a choice, second keeps only the options",
     )
-    shared.add_hosts(parser)
 
 
 def reading(flags: argparse.Namespace) -> "Reading":
@@ -51,26 +56,6 @@ def reading(flags: argparse.Namespace) -> "Reading":
 
     columns = flags.text_column, flags.label_column, flags.option_column
     return Reading(*columns, not flags.no_header, flags.skip_bad_rows, flags.only)
-
-
-def add_inference(parser: argparse.ArgumentParser) -> None:
-    shared.add_dtype(parser)
-    parser.add_argument(
-        "--batch-tokens",
-        type=shared.positive,
-        default=0,
-        metavar="N",
-        help="on a device at once; it changes no score",
-    )
-
-
-def opened_model(flags: argparse.Namespace) -> "Model":
-    from encoder_jax.data.labelled.benchmarks import find_task
-    from encoder_jax.data.labelled.source import Source
-    from encoder_jax.evaluation.evaluating import as_model
-
-    Source(find_task(flags.task), flags.data)  # A wrong name is refused before any download.
-    return as_model(flags.model, flags.dtype, flags.batch_tokens)
 
 
 def figure(name: str, value: float) -> str:

@@ -115,6 +115,8 @@ def predictions(
     match head:
         case "score":
             results = [{"log_likelihood": value} for value in model.score(texts).tolist()]
+        case "embedding":
+            results = [{"vector": vector} for vector in model.embed(texts).tolist()]
         case "masked_lm":
             filled = model.fill_mask(texts, top_k or 5)
             results = [
@@ -174,6 +176,8 @@ def describe(result: Record) -> str:
             for mask in result["masks"]
         ]
         return "\n  ".join([text, *lines])
+    if "vector" in result:
+        return " ".join(f"{value:.6g}" for value in result["vector"])
     if "continuation" in result:
         return text + result["continuation"]
     if "replaced" in result:

@@ -17,6 +17,7 @@ from encoder_jax.errors import UserError
 
 BUDGETS = ("steps", "tokens", "flops", "epochs")
 FINETUNE = "finetune"
+TUNING = (FINETUNE, "bge", "e5", "gte")
 _PACKAGE = pathlib.Path(__file__).parents[1]
 # A wheel carries the presets inside the package. A checkout has them beside it.
 FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -24,15 +25,15 @@ FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.p
 
 def names() -> list[str]:
     """The pretraining presets."""
-    return sorted(file.stem for file in FOLDER.glob("*.py") if file.stem != FINETUNE)
+    return sorted(file.stem for file in FOLDER.glob("*.py") if file.stem not in TUNING)
 
 
 def preset(name: paths.PathLike) -> ConfigDict:
     """A new copy of a preset, or of what `get_config()` returns in a Python file."""
     name = str(name)
-    if not name.endswith(".py") and name not in [*names(), FINETUNE]:
+    if not name.endswith(".py") and name not in (known := [*names(), *TUNING]):
         raise UserError(
-            f"There is no preset {name!r}. Give a .py file, or one of: {', '.join(names())}."
+            f"There is no preset {name!r}. Give a .py file, or one of: {', '.join(known)}."
         )
     try:
         module = paths.import_user_module(

@@ -22,6 +22,23 @@ class ModelChanges:
 
 
 @dataclasses.dataclass(frozen=True)
+class RetrievalConfig:
+    negatives: int
+    temperature: float
+    two_way: bool
+    query_len: int
+    query_prefix: str
+    passage_prefix: str
+    loss: Literal["listwise", "pointwise"]
+    depth: int
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "retrieval.", "negatives", "query_len")
+        at_least(1, self, "retrieval.", "depth")
+        require(self.temperature > 0, "retrieval.temperature", self.temperature, "above 0")
+
+
+@dataclasses.dataclass(frozen=True)
 class TuningConfig(LoopConfig):
     epochs: float
     head: Literal["stock", "linear", "mlp"]
@@ -31,6 +48,7 @@ class TuningConfig(LoopConfig):
     keep: Literal["last", "best"]
     holdout: float
     model: ModelChanges
+    retrieval: RetrievalConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()

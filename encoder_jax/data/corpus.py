@@ -72,7 +72,7 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
     if root.is_file():
         return {"train": [root]}
     if root.is_dir():
-        files = _readable(list(_walk(root)), name)
+        files = readable(list(walk(root)), name)
     elif glob.has_magic(name):
         parts = str(root).split("/")
         fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
@@ -93,21 +93,23 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
     return {split: members for split, members in found.items() if members}
 
 
-def _walk(folder: paths.Path) -> Iterator[paths.Path]:
+def walk(folder: paths.Path) -> Iterator[paths.Path]:
     for entry in paths.visible_entries(folder):
-        yield from _walk(entry) if entry.is_dir() else [entry]
+        yield from walk(entry) if entry.is_dir() else [entry]
 
 
-def _readable(files: list[paths.Path], name: str) -> list[paths.Path]:
+def readable(
+    files: list[paths.Path], name: str, suffixes: Sequence[str] = SUFFIXES
+) -> list[paths.Path]:
     def holds_text(file: paths.Path) -> bool:
-        return suffix(file) in SUFFIXES and not re.match(
+        return suffix(file) in suffixes and not re.match(
             r"(readme|licen[cs]e)\.", file.name.lower()
         )
 
     _report([file for file in files if not holds_text(file)], "as not corpus text")
     if not any(map(holds_text, files)):
         raise UserError(
-            f"The folder {name} has no file ending in {', '.join(SUFFIXES)}, plain or .gz."
+            f"The folder {name} has no file ending in {', '.join(suffixes)}, plain or .gz."
         )
     return list(filter(holds_text, files))
 

@@ -46,9 +46,7 @@ def read_documents(path: paths.Path, config: DataConfig) -> Iterator[str]:
         lines = text.decode_lines(file, str(path))
         if head.startswith(b"PAR1") or (head and suffix(path) == ".parquet"):
             documents = _parquet(file, path, config.text_field)
-        elif suffix(path) in JSON_SUFFIXES or (
-            suffix(path) not in TEXT_SUFFIXES and _opens_object(head)
-        ):
+        elif is_json(path, head):
             documents = _json_lines(lines, path, config.text_field)
         else:
             documents = _plain_text(lines, path, config.documents)
@@ -76,7 +74,10 @@ def find_field(names: Iterable[str], wanted: str, where: str) -> str:
     return matches[0]
 
 
-def _opens_object(head: bytes) -> bool:
+def is_json(path: paths.Path, head: bytes) -> bool:
+    """By its name, or failing that by its first bytes."""
+    if suffix(path) in (*JSON_SUFFIXES, *TEXT_SUFFIXES):
+        return suffix(path) in JSON_SUFFIXES
     return head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b'{"')
 
 

@@ -1,8 +1,11 @@
 """Turns texts into token sequences that fit a model."""
 
+import collections
+import contextlib
+import contextvars
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +19,7 @@ Text = str | Sequence[str]  # One text, or a pair.
 
 # BERT's settings for SQuAD.
 SPAN_WINDOW, SPAN_ADVANCE, LONGEST_QUESTION = 384, 128, 64
+_CUTS: contextvars.ContextVar[dict[int, Any] | None] = contextvars.ContextVar("cuts", default=None)
 
 
 class Tokens(NamedTuple):
@@ -59,6 +63,24 @@ def checked(texts: Iterable[Text], pairs: bool = False) -> list:
     return texts
 
 
+@contextlib.contextmanager
+def counting_cuts() -> Iterator[dict[int, Any]]:
+    """However many blocks are encoded within it, what was cut is told once, at the end."""
+    if (counts := _CUTS.get()) is not None:
+        yield counts
+        return
+    counts = collections.defaultdict(int)
+    token = _CUTS.set(counts)
+    try:
+        yield counts
+    finally:
+        _CUTS.reset(token)
+    for length, (cut, texts, lost) in counts.items():
+        if cut:
+            message = "%d of %d texts are longer than %d tokens and were cut, losing %d tokens."
+            log.warning(message, cut, texts, length, lost)
+
+
 class Template:
     """Adds the special tokens that a tokenizer puts around one text or two."""
 
@@ -96,29 +118,21 @@ class Template:
         """Cuts what is too long from the end, of the longer text of a pair first, and says so."""
         groups = [[text] if isinstance(text, str) else text for text in texts]
         encoded = iter(self.ids([part for group in groups for part in group]))
-        sequences, lost = [], []
-        for group in groups:
-            parts, room = [next(encoded) for _ in group], self.room(len(group))
-            if (excess := sum(map(len, parts)) - room) > 0:
-                lost.append(excess)
-                first = (
-                    room
-                    if len(parts) == 1
-                    else min(len(parts[0]), max(room // 2, room - len(parts[1])))
-                )
-                parts = [
-                    part[:size] for part, size in zip(parts, (first, room - first), strict=False)
-                ]
-            sequences.append(self.wrap(*parts))
-        if lost:
-            log.warning(
-                "%d of %d texts are longer than %d tokens and were cut, losing %d tokens.",
-                len(lost),
-                len(texts),
-                self.max_length,
-                sum(lost),
-            )
-        return sequences
+        inputs = [[next(encoded) for _ in group] for group in groups]
+        excesses = (sum(map(len, parts)) - self.room(len(parts)) for parts in inputs)
+        self.report_cuts([excess for excess in excesses if excess > 0], len(texts))
+        return [self.fit(*parts) for parts in inputs]
+
+    def fit(self, *parts: Sequence[int]) -> Tokens:
+        room = self.room(len(parts))
+        if len(parts) == 1:
+            return self.wrap(parts[0][:room])
+        first = min(len(parts[0]), max(room // 2, room - len(parts[1])))
+        return self.wrap(parts[0][:first], parts[1][: room - first])
+
+    def report_cuts(self, lost: Sequence[int], texts: int) -> None:
+        with counting_cuts() as counts:
+            counts[self.max_length] += np.array([len(lost), texts, sum(lost)])
 
     def word_pieces(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
         """A sentence's ids, and the position of each word's first piece."""

@@ -12,7 +12,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.evaluation import baselines, evaluating, matching, metrics
 from encoder_jax.evaluation.conclusions import conclude
 from encoder_jax.evaluation.cues import Cue, CueTable, words
-from encoder_jax.inference.model import Model
+from encoder_jax.inference.model import Model, as_model
 
 _CUES_OF_EACH_LENGTH = 5
 
@@ -38,7 +38,7 @@ def audit(
     if any(not 1 <= len(words(phrase)) <= 2 for phrase in cue):
         raise UserError("Each --cue must be one or two words; n't counts as a word.")
     source = Source(spec, data, reading)
-    model = evaluating.as_model(model)
+    model = as_model(model)
     source.task = spec = evaluating.as_predicted(spec, model)
     reported = source.read(split)
     trained_on = evaluating.was_trained_on(model, reported)

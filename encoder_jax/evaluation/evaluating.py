@@ -4,18 +4,19 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from encoder_jax import paths, runtime
-from encoder_jax.data.labelled.benchmarks import TaskSpec, find_task
+from encoder_jax.data.judged import JudgedSource
+from encoder_jax.data.labelled.benchmarks import RANKING, TaskSpec, find_task
 from encoder_jax.data.labelled.examples import Dataset, Example
 from encoder_jax.data.labelled.source import Reading, Source
 from encoder_jax.errors import UserError
-from encoder_jax.evaluation import matching, metrics
-from encoder_jax.inference.model import Model
+from encoder_jax.evaluation import matching, metrics, ranking
+from encoder_jax.inference.model import Model, as_model
+from encoder_jax.retrieval import extra
 from encoder_jax.runtime import log
-from encoder_jax.training.saved import open_model
+from encoder_jax.settings import require
 
 _KIND_BY_LOSS = {"softmax": "classification", "sigmoid": "multilabel", "squared": "regression"}
 
@@ -27,33 +28,41 @@ def evaluate(
     *,
     split: str | None = None,
     reading: Reading | None = None,
+    reranker: Model | paths.PathLike | None = None,
+    depth: int = 100,
+    run_file: paths.PathLike | None = None,
 ) -> dict[str, Any]:
     """Does what `encoder-jax evaluate` does, and returns what it prints with `--json`."""
     spec = find_task(task)
-    Source(spec, data)  # A wrong path is refused before any download.
+    if (reranker and spec.kind not in ("retrieval", "embedding")) or (
+        run_file and spec.kind not in RANKING
+    ):
+        raise UserError(f"--reranker and --run-file are for --task retrieval, not {spec.name}.")
+    if spec.kind in RANKING:
+        require(depth >= 1, "depth", depth, "at least 1")
+        extra.require()
+        file = paths.new_file(run_file) if run_file else None
+        judged = JudgedSource(data, reading).read(split)
+        model, second = as_model(model), as_model(reranker) if reranker else None
+        first, second = (None, model) if spec.kind == "reranking" else (model, second)
+        return {"task": spec.name, **ranking.report(judged, first, second, depth, file)}
+    source = Source(spec, data, reading)  # A wrong path is refused before any download.
     model = as_model(model)
-    dataset = Source(as_predicted(spec, model), data, reading).read(split)
+    source.task = as_predicted(spec, model)
+    dataset = source.read(split)
     if was_trained_on(model, dataset):
         log.warning("The model was trained on this file, so the score is too high.")
     return report(model, dataset, predict(model, dataset))
 
 
 def was_trained_on(model: Model, dataset: Dataset) -> bool:
-    run = model._pretrained.facts.get("run", {})
+    run = model.record.get("run", {})
     return "task" in run and run["data"]["file_fingerprint"] == dataset.fingerprint
-
-
-def as_model(model: Model | paths.PathLike, dtype: str = "float32", batch_tokens: int = 0) -> Model:
-    """A name is opened on all of this host's devices."""
-    if isinstance(model, Model):
-        return model
-    runtime.cache_compilations()
-    return Model(open_model(model), dtype, jax.local_devices(), batch_tokens)
 
 
 def as_predicted(task: TaskSpec, model: Model) -> TaskSpec:
     """Plain classification means several labels to a model that gives several."""
-    if task.name == "classification" and model._head("classification").loss == "sigmoid":
+    if task.name == "classification" and model.head("classification").loss == "sigmoid":
         return find_task("multilabel")
     return task
 
@@ -76,13 +85,13 @@ def report(model: Model, dataset: Dataset, predictions: Sequence[Any]) -> dict[s
 
 def predict(model: Model, dataset: Dataset) -> list[Any]:
     """A prediction for each example, in the form and the names of its label."""
-    kind, table = dataset.task.kind, {}
+    kind, table = "sts" if dataset.task.name == "sts" else dataset.task.kind, {}
     if kind in _KIND_BY_LOSS.values():
-        trained_for = _KIND_BY_LOSS[model._head("classification").loss]
+        trained_for = _KIND_BY_LOSS[model.head("classification").loss]
         if trained_for != kind:
             raise UserError(f"{model.name} has a {trained_for} head, and this is a {kind} task.")
     if kind in ("classification", "multilabel", "tagging"):
-        head = model._head("tagging" if kind == "tagging" else "classification")
+        head = model.head("tagging" if kind == "tagging" else "classification")
         table = matching.translation(head.labels, dataset, "the model's")
     threshold = _threshold(model, dataset) if kind == "span" else None
 
@@ -95,6 +104,9 @@ def predict(model: Model, dataset: Dataset) -> list[Any]:
                 return [[table[name] for name in p.labels] for p in model.classify(texts)]
             case "regression":
                 return [p.score for p in model.classify(texts)]
+            case "sts":  # Neither text is the passage, so both get the query's prefix.
+                vectors = model.embed((t for pair in texts for t in pair), kind="query")
+                return model.similarity_pairwise(vectors[::2], vectors[1::2]).tolist()
             case "tagging":
                 return [[table[t] for t in tags] for tags in model.tag(e.texts for e in examples)]
             case "span":
@@ -109,19 +121,11 @@ def predict(model: Model, dataset: Dataset) -> list[Any]:
             case _:
                 return model.last_word_ranks(texts)
 
-    return across_hosts(run, dataset.examples)
-
-
-def across_hosts(function: Any, examples: Sequence[Example]) -> list[Any]:
-    """Each host applies `function` to its share, and all get every result."""
-    hosts, results = runtime.current_hosts(), [None] * len(examples)
-    for index, share in enumerate(hosts.gather(function(examples[hosts.index :: hosts.count]))):
-        results[index :: hosts.count] = share
-    return results
+    return runtime.current_hosts().map(run, dataset.examples)
 
 
 def _threshold(model: Model, dataset: Dataset) -> float | None:
-    if model._head("span").abstains or all(example.label for example in dataset.examples):
+    if model.head("span").abstains or not dataset.has_unanswerable:
         return None
     log.warning("Some questions have no answer, and the model has no threshold for that: using 0.")
     return 0.0
@@ -137,7 +141,7 @@ def best_threshold(model: Model, dataset: Dataset) -> tuple[float, float]:
     rows = [
         (nothing - score, *(metrics.answer_scores(e.label, said)[0] for said in (text, "")))
         for e, (text, _, _, score, nothing) in zip(
-            dataset.examples, across_hosts(run, dataset.examples), strict=True
+            dataset.examples, runtime.current_hosts().map(run, dataset.examples), strict=True
         )
     ]
     return sweep_threshold(*np.array(sorted(rows)).T)

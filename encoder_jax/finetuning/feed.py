@@ -57,6 +57,14 @@ class Packed:
         return cls(task, items, rows, length, count)
 
     @property
+    def count(self) -> int:
+        return len(self.items)
+
+    @property
+    def row_length(self) -> int:
+        return self.task.parts * self.length
+
+    @property
     def steps_per_epoch(self) -> float:
         return len(self.rows) / self.rows_per_step
 
@@ -79,7 +87,7 @@ class Packed:
 
     def collate(self, contents: Sequence[Sequence[int]], count: int) -> TaskBatch:
         task, sample = self.task, np.asarray(self.items[0].target)
-        shape = (count, task.parts * self.length)
+        shape = (count, self.row_length)
         inputs = Inputs(*np.zeros((4, *shape), np.int32))
         per_row = (self.length,) if task.target_per_token else (self.slots, *sample.shape)
         targets = np.zeros((count, *per_row), sample.dtype)

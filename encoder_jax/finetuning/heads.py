@@ -28,23 +28,35 @@ MAX_FEATURE_BYTES = 2**33
 
 
 def create_task(base: Pretrained, train: Dataset, config: TuningConfig) -> Task:
-    cls, old = tasks.BY_KIND[train.task.kind], base.architecture
-    changes = dataclasses.asdict(config.model)
-    causal = old.encoder.causal and not changes["lift_mask"]
-    del changes["lift_mask"]
-    encoder = dataclasses.replace(old.encoder, causal=causal, **changes)
+    cls = tasks.BY_KIND[train.task.kind]
     labels = train.task.labels or cls.labels(train.examples)
-    head = dataclasses.replace(
-        _shape_of_head(encoder, cls.head_kind, labels, config, old.heads),
-        loss=cls.loss,  # type: ignore[arg-type]
-        abstains=cls.head_kind == "span" and not all(e.label for e in train.examples),
-    )
-    for known in old.heads:  # A head that fits keeps its order of labels, and so its weights.
-        if _continues(known, head):
-            head = dataclasses.replace(head, labels=known.labels)
-    encoder = dataclasses.replace(encoder, pooler=head.pooling == "pooler")
-    architecture = Architecture(encoder, heads=(head,))
+    architecture = with_head(base, config, cls.head_kind, labels, cls.loss, train.has_unanswerable)
     return cls(architecture, train.examples, config.freeze, config.layer_decay)
+
+
+def changed_encoder(base: Pretrained, config: TuningConfig) -> EncoderConfig:
+    old, changes = base.architecture.encoder, dataclasses.asdict(config.model)
+    lifted = changes.pop("lift_mask")
+    return dataclasses.replace(old, causal=old.causal and not lifted, **changes)
+
+
+def with_head(
+    base: Pretrained,
+    config: TuningConfig,
+    kind: str,
+    labels: tuple[str, ...],
+    loss: Any,
+    abstains: bool = False,
+) -> Architecture:
+    encoder, present = changed_encoder(base, config), base.architecture.heads
+    head = _shape_of_head(encoder, kind, labels, config, present)
+    head = dataclasses.replace(head, loss=loss, abstains=abstains)
+    for known in present:  # A head that fits keeps its order of labels, and so its weights.
+        if _continues(known, head) and len(labels) > 1:
+            head = dataclasses.replace(head, labels=known.labels)
+    return Architecture(
+        dataclasses.replace(encoder, pooler=head.pooling == "pooler"), heads=(head,)
+    )
 
 
 def _shape_of_head(
@@ -72,22 +84,22 @@ def _shape_of_head(
 
 
 def _continues(old: HeadConfig, new: HeadConfig) -> bool:
-    """A regression head always starts afresh, because its targets are standardised."""
     same = dataclasses.replace(
         old, labels=new.labels, abstains=new.abstains, no_answer_threshold=new.no_answer_threshold
     )
     names = [sorted(map(label_key, head.labels)) for head in (old, new)]
-    return same == new and names[0] == names[1] and new.loss != "squared"
+    return same == new and (names[0] == names[1] or len(old.labels) == len(new.labels) == 1)
 
 
-def inherited_weights(base: Pretrained, task: Task) -> Params:
-    keeps_head = any(_continues(head, task.head) for head in base.architecture.heads)
-    log.info(
-        "The %s head starts from %s.",
-        task.head.kind,
-        "the model's own" if keeps_head else "random weights",
-    )
-    names = Blueprint(task.build).shapes.keys() & base.params.keys()
+def has_head(base: Pretrained, head: HeadConfig) -> bool:
+    return any(_continues(known, head) for known in base.architecture.heads)
+
+
+def inherited_weights(base: Pretrained, architecture: Architecture, keeps_head: bool) -> Params:
+    for head in architecture.heads:
+        start = "the model's own" if keeps_head else "random weights"
+        log.info("The %s head starts from %s.", head.kind, start)
+    names = Blueprint(architecture.build).shapes.keys() & base.params.keys()
     return {name: base.params[name] for name in names if keeps_head or name.startswith("encoder/")}
 
 

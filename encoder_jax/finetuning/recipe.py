@@ -2,18 +2,42 @@
 
 import dataclasses
 import math
+from typing import Any, NamedTuple, Protocol
 
 from jax.sharding import Mesh
 
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import TaskSpec
-from encoder_jax.finetuning.feed import Packed
+from encoder_jax.objectives.base import Trainable
 from encoder_jax.settings import require
+from encoder_jax.training.loop import Feed
 from encoder_jax.training.phases import Stage
 
 _LONGEST_INPUT = 512
 _EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 4, 20, 400
 _FROZEN_RATE = 3e-3
+
+
+class EpochFeed(Feed, Protocol):
+    @property
+    def count(self) -> int:
+        """Of the inputs in an epoch."""
+
+    @property
+    def steps_per_epoch(self) -> float: ...
+
+    @property
+    def rows_per_step(self) -> int: ...
+
+    @property
+    def row_length(self) -> int: ...
+
+
+class Prepared(NamedTuple):
+    objective: Trainable
+    feed: EpochFeed
+    keeps_head: bool  # Whether the head starts from the model's own.
+    facts: dict[str, Any]  # What opening the run will need.
 
 
 def input_length(config: TuningConfig, task: TaskSpec, limit: int) -> int:
@@ -22,11 +46,12 @@ def input_length(config: TuningConfig, task: TaskSpec, limit: int) -> int:
     return length
 
 
-def resolved(config: TuningConfig, task: TaskSpec, packed: Packed) -> TuningConfig:
-    per_epoch = packed.steps_per_epoch
+def resolved(config: TuningConfig, task: TaskSpec, prepared: Prepared) -> TuningConfig:
+    per_epoch = prepared.feed.steps_per_epoch
     enough = min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / per_epoch))
     epochs = config.epochs or max(task.epochs or _EPOCHS, enough)
-    usual_rate = _FROZEN_RATE if config.freeze else _rate_for(packed.task.model.width)
+    width = prepared.objective.architecture.encoder.width
+    usual_rate = _FROZEN_RATE if config.freeze else _rate_for(width)
     rate = config.optimizer.learning_rate or usual_rate
     config = dataclasses.replace(
         config,
@@ -43,12 +68,12 @@ def _rate_for(width: int) -> float:
     return float(f"{3e-4 * (128 / width) ** 1.25:.2g}")
 
 
-def stage(config: TuningConfig, packed: Packed, mesh: Mesh) -> Stage:
+def stage(config: TuningConfig, prepared: Prepared, mesh: Mesh) -> Stage:
     """The loop counts rows, and each device and microbatch needs a whole number of them."""
-    length, shards = packed.task.parts * packed.length, mesh.shape["data"] * mesh.shape["fsdp"]
-    rows = math.ceil(packed.rows_per_step / shards)
+    length, shards = prepared.feed.row_length, mesh.shape["data"] * mesh.shape["fsdp"]
+    rows = math.ceil(prepared.feed.rows_per_step / shards)
     if config.microbatch_tokens:
         passes = math.ceil(rows / max(1, config.microbatch_tokens // length))
         rows = passes * math.ceil(rows / passes)
     shaped = dataclasses.replace(config, batch_size=rows * shards, seq_len=length)
-    return Stage(0, config.steps, shaped, packed.task)
+    return Stage(0, config.steps, shaped, prepared.objective)

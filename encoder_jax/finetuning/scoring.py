@@ -15,8 +15,6 @@ from encoder_jax.training.saved import open_run
 def score_run(
     folder: RunFolder, config: TuningConfig, splits: Splits, devices: Sequence[Any]
 ) -> dict[str, Any]:
-    """The content of `result.json`."""
-
     def opened(chosen: dict[str, Any]) -> Model:
         return Model(open_run(folder.path, chosen), devices=devices)
 
@@ -30,10 +28,8 @@ def score_run(
     }
     return reports.pop("") | {
         "others": reports,
-        "seed": config.seed,
         "chosen": chosen,
         "candidates": candidates,
-        "fingerprint": splits.reported_fingerprint,
     }
 
 
@@ -45,7 +41,7 @@ def _candidate_steps(folder: RunFolder, config: TuningConfig) -> list[int]:
 
 def _on_the_cut(model: Model, splits: Splits) -> dict[str, Any]:
     assert splits.choosing
-    if splits.abstains:
+    if splits.train.has_unanswerable:
         threshold, f1 = evaluating.best_threshold(model, splits.choosing)
         return {"no_answer_threshold": threshold, "score": f1}
     scores = metrics.score(splits.choosing, evaluating.predict(model, splits.choosing))

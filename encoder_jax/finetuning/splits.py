@@ -20,10 +20,6 @@ class Splits:
     whole: Dataset  # The training data before any cut.
 
     @property
-    def abstains(self) -> bool:
-        return _has_unanswerable(self.train)
-
-    @property
     def reported_fingerprint(self) -> str:
         return paths.fingerprint([dataset.fingerprint for dataset in self.reported.values()])
 
@@ -43,6 +39,8 @@ def read_splits(
 ) -> Splits:
     if task.kind not in KINDS:
         raise UserError(f"{task.name} is zero-shot. Use `evaluate` on a pretrained model.")
+    if task.name == "sts":
+        raise UserError("sts scores an embedder. Train with --task embedding, or regression.")
     source = Source(task, data, reading)
     train = source.read("train")
     whole, scored = train, Source(train.task, eval_data or data, reading)
@@ -58,14 +56,10 @@ def read_splits(
         train, held = cut(train, config.holdout, "the reported score")
         reported = {"": held}
     choosing = None
-    if config.keep == "best" or _has_unanswerable(train):
+    if config.keep == "best" or train.has_unanswerable:
         train, choosing = cut(train, config.holdout, "choosing a checkpoint or threshold")
     _check(train, [*reported.values(), *filter(None, [choosing])])
     return Splits(train, choosing, reported, whole)
-
-
-def _has_unanswerable(dataset: Dataset) -> bool:
-    return dataset.task.kind == "span" and not all(example.label for example in dataset.examples)
 
 
 def _check(train: Dataset, others: list[Dataset]) -> None:

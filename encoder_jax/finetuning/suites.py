@@ -1,7 +1,6 @@
 """Fine-tunes with several seeds, or on all of GLUE, and sums up."""
 
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -9,12 +8,14 @@ from ml_collections import ConfigDict
 from encoder_jax import paths, runtime
 from encoder_jax.config import presets
 from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import GLUE, TASKS, find_task
+from encoder_jax.data.labelled.benchmarks import GLUE, RANKING, TASKS, find_task
 from encoder_jax.data.labelled.source import Reading, Source
 from encoder_jax.errors import Diverged, UserError
-from encoder_jax.evaluation import glue, matching, metrics
+from encoder_jax.evaluation import glue
+from encoder_jax.finetuning.labelled import LabelledTuning
+from encoder_jax.finetuning.paired import PairedTuning
 from encoder_jax.finetuning.run import Tuning
-from encoder_jax.finetuning.splits import Splits, read_splits
+from encoder_jax.finetuning.splits import read_splits
 from encoder_jax.runtime import log
 from encoder_jax.settings import require
 from encoder_jax.training.run_folder import RunFolder
@@ -39,6 +40,12 @@ def finetune(
     is_suite = task.lower() == "glue"
     if is_suite and (eval_data or split):
         raise UserError("GLUE is scored on its dev sets. Leave out --eval-data and --split.")
+    if not is_suite and (spec := find_task(task)).kind in RANKING:
+        tuning = PairedTuning(model, spec, settings, data, eval_data, split, reading)
+        folder.use_cache(cache, runtime.current_hosts())
+        return _over_seeds(tuning, folder, seeds, alone=True)
+    if settings.retrieval != TuningConfig.of({}).retrieval:
+        raise UserError(f"The retrieval settings are for embedding and reranking, not for {task}.")
     sources = _glue_sources(data) if is_suite else {task: data}
     suite = {  # All are read first, so that a bad file stops the suite before any training.
         name: read_splits(find_task(name), source, eval_data, split, reading, settings)
@@ -46,10 +53,12 @@ def finetune(
     }
     folder.use_cache(cache, runtime.current_hosts())
     if not is_suite:
-        return _over_seeds(model, suite[task], settings, folder, seeds, alone=True)
+        return _over_seeds(LabelledTuning(model, suite[task], settings), folder, seeds, alone=True)
     _require_only(folder, GLUE)
     results = {
-        name: _over_seeds(model, splits, settings, RunFolder(folder.path / name), seeds)
+        name: _over_seeds(
+            LabelledTuning(model, splits, settings), RunFolder(folder.path / name), seeds
+        )
         for name, splits in suite.items()
     }
     if other := results.get("mnli", {}).get("others", {}).get("mismatched"):
@@ -79,19 +88,13 @@ def _glue_sources(data: paths.PathLike) -> dict[str, paths.PathLike]:
 
 
 def _over_seeds(
-    model: paths.PathLike,
-    splits: Splits,
-    config: TuningConfig,
-    folder: RunFolder,
-    count: int,
-    alone: bool = False,
+    tuning: Tuning, folder: RunFolder, count: int, alone: bool = False
 ) -> dict[str, Any]:
     """A run that diverges is counted as failed, unless it is `alone` and the only seed."""
     if count > 1:
         _require_only(folder, ("seed-",))
-    tuning = Tuning(model, splits, config)
     runs: list[dict[str, Any]] = []
-    for seed in range(config.seed, config.seed + count):
+    for seed in range(tuning.given.seed, tuning.given.seed + count):
         workdir = folder.path / f"seed-{seed}" if count > 1 else folder.path
         try:
             runs.append(tuning.run(workdir, seed) | {"folder": str(workdir)})
@@ -100,34 +103,10 @@ def _over_seeds(
                 raise
             log.warning("Seed %d failed. %s", seed, error)
             runs.append({"seed": seed, "folder": str(workdir), "failed": "diverged"})
-    summary = _summary(splits, "", [run for run in runs if "metrics" in run])
-    summary["others"] = {
-        name: _summary(splits, name, [run["others"][name] for run in runs if "others" in run])
-        for name in splits.reported
-        if name
-    }
-    lead, floor = next(iter(summary["majority"].items()))
-    for run in runs:
-        if "metrics" in run and run["metrics"][lead] <= floor:
-            run["failed"] = "no better than the majority baseline"
+    summary = tuning.summary([run for run in runs if "metrics" in run])
     kept = ("seed", "folder", "metrics", "chosen", "failed")
     summary["seeds"] = [{key: run[key] for key in kept if key in run} for run in runs]
     return _written(folder, "summary.json", summary)
-
-
-def _summary(splits: Splits, name: str, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`metrics` are medians over the seeds that have scores, failed or not."""
-    dataset = splits.reported[name]
-    majority = metrics.majority_baseline(matching.respelt(splits.train, dataset), dataset)
-    scores = {key: [report["metrics"][key] for report in reports] for key in majority if reports}
-    return {
-        "task": dataset.task.name,
-        **dataset.summary(),
-        "train": splits.train.summary() | {"partial": splits.whole.partial},
-        "metrics": {key: statistics.median(values) for key, values in scores.items()},
-        "range": {key: [min(values), max(values)] for key, values in scores.items()},
-        "majority": majority,
-    }
 
 
 def _require_only(folder: RunFolder, prefixes: tuple[str, ...]) -> None:

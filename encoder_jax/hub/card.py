@@ -1,5 +1,6 @@
 """The model card of an export."""
 
+import json
 import re
 
 import encoder_jax
@@ -19,6 +20,7 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
     language = "text-generation" if encoder.causal else "fill-mask"
     tasks = [_PIPELINES[head.kind] for head in architecture.heads if head.kind in _PIPELINES]
     pipeline = tasks[0] if tasks else language if architecture.language else "feature-extraction"
+    pipeline = "sentence-similarity" if model.embedder else pipeline
     rows = {
         "Class": class_name,
         "Parameters": f"{cost.parameter_count(Blueprint(architecture.build), encoder):,}",
@@ -26,6 +28,10 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
         "Vocabulary": f"{encoder.vocab_size:,}",
         "Longest input": f"{encoder.max_length:,} tokens",
     }
+    if embedder := model.embedder:
+        prefixes = [json.dumps(embedder.query_prefix), json.dumps(embedder.passage_prefix)]
+        rows["Pooling"] = f"{embedder.pooling}, over at most {embedder.max_length} tokens"
+        rows["Query and passage prefixes"] = ", ".join(map(_code, prefixes))
     if facts and "task" in facts["run"]:
         run, result = facts["run"], facts["result"]
         rows |= {
@@ -34,7 +40,7 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
             "Training": f"{facts['progress']['step']:,} steps, peak learning rate "
             f"{facts['optimizer']['learning_rate']:g}, seed {facts['seed']}",
         }
-        if result:
+        if result and result["metrics"]:
             scores = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items())
             rows["Scores"] = f"{scores}, on {result['examples']:,} of {_code(result['data'])}"
     elif facts:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from encoder_jax import paths
+from encoder_jax import __version__, paths
 from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.hub.card import model_card
@@ -15,6 +15,7 @@ from encoder_jax.hub.family import Family
 from encoder_jax.hub.importing import PROBLEM_TYPES, THRESHOLD, read_architecture
 from encoder_jax.hub.layout import layout
 from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.hub.sentence_transformers import RAW_SCORES, write_embedder
 from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Architecture
 from encoder_jax.runtime import log
@@ -52,6 +53,10 @@ def export_model(model: Pretrained, out: paths.PathLike) -> str:
         for name, role in (("bos_token", "cls"), ("eos_token", "sep"))
         if role in model.tokenizer.roles
     }
+    if model.embedder:
+        write_embedder(model.embedder, architecture.encoder.width, folder, __version__)
+        if "pad" not in model.tokenizer.roles:  # sentence-transformers pads every batch.
+            ends["pad_token"] = ends["eos_token"]
     model.tokenizer.save(
         folder, model_max_length=architecture.encoder.max_length, model_input_names=inputs, **ends
     )
@@ -100,6 +105,8 @@ def describe(architecture: Architecture, family: Family, tokenizer: Tokenizer) -
             }
         if head.kind == "classification":
             config["problem_type"] = PROBLEM_TYPES[head.loss]
+        if head.loss == "squared":
+            config |= RAW_SCORES
         if head.abstains:
             config[THRESHOLD] = head.no_answer_threshold
 

@@ -11,6 +11,7 @@ from encoder_jax.hub.families import FAMILIES
 from encoder_jax.hub.family import Family, Json
 from encoder_jax.hub.layout import layout
 from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.hub.sentence_transformers import with_embedder
 from encoder_jax.hub.tensor_files import TensorFiles
 from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.config import PAIR_HEAD, RTD_HEAD
@@ -57,12 +58,8 @@ def import_model(folder: paths.Path, name: str) -> Pretrained:
             f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model has only "
             f"{architecture.encoder.vocab_size:,}."
         )
-    return Pretrained(
-        architecture,
-        _read_weights(files, keys, architecture, family, config, name),
-        tokenizer,
-        name,
-    )
+    params = _read_weights(files, keys, architecture, family, config, name)
+    return with_embedder(Pretrained(architecture, params, tokenizer, name), folder)
 
 
 def _modern_name(key: str) -> str:

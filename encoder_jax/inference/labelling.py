@@ -52,7 +52,8 @@ def pooled_logits(
     runner: Runner, template: Template, head: HeadConfig, texts: Sequence[Text]
 ) -> np.ndarray:
     vectors = pooled_vectors(runner, template.encode(texts), head.pooling)
-    return np.array(list(runner.head(head.kind, vectors))).reshape(len(texts), len(head.labels))
+    logits = np.array(list(runner.head(head.kind, vectors)), np.float32)
+    return logits.reshape(len(texts), len(head.labels))
 
 
 def to_prediction(logits: np.ndarray, labels: Sequence[str], loss: str) -> Prediction:

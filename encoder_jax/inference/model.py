@@ -1,6 +1,8 @@
 """`encoder_jax.load`, and the model that it returns."""
 
+import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -8,14 +10,15 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from encoder_jax import paths, runtime
+from encoder_jax import paths, runtime, settings
 from encoder_jax.data.sequences import Template, Text, checked, place
 from encoder_jax.errors import UserError
 from encoder_jax.hub.exporting import export_model
-from encoder_jax.hub.pretrained import Pretrained
-from encoder_jax.inference import labelling, language
+from encoder_jax.hub.pretrained import Embedder, Pretrained
+from encoder_jax.inference import embedding, labelling, language
 from encoder_jax.inference.labelling import Answer, Prediction
 from encoder_jax.inference.language import Candidate
+from encoder_jax.inference.mteb import MtebEncoder
 from encoder_jax.inference.runner import Runner
 from encoder_jax.model import Encoder, HeadConfig, Inputs
 from encoder_jax.settings import require
@@ -29,7 +32,17 @@ def load(name: paths.PathLike, *, dtype: Literal["float32", "bfloat16"] = "float
     return Model(open_model(name), dtype)
 
 
-class Model:
+def as_model(
+    model: "Model | paths.PathLike", dtype: str = "float32", batch_tokens: int = 0
+) -> "Model":
+    """A name is opened on all of this host's devices."""
+    if isinstance(model, Model):
+        return model
+    runtime.cache_compilations()
+    return Model(open_model(model), dtype, jax.local_devices(), batch_tokens)
+
+
+class Model(MtebEncoder):
     """A trained encoder with its tokenizer and heads. Results come back in input order."""
 
     def __init__(
@@ -39,7 +52,7 @@ class Model:
         devices: Sequence[Any] = (),
         batch_tokens: int = 0,
     ):
-        self.name = pretrained.name
+        self.name, self.record = pretrained.name, pretrained.facts
         self.config = dataclasses.replace(
             pretrained.architecture.encoder, dtype=dtype, remat="none", attention="auto"
         )
@@ -55,9 +68,28 @@ class Model:
 
     @property
     def heads(self) -> tuple[str, ...]:
-        """Any of masked_lm, causal_lm, classification, tagging, span, choice, rtd and pair."""
-        kind = "causal_lm" if self.config.causal else "masked_lm"
-        return ((kind,) if self._pretrained.architecture.language else ()) + tuple(self._heads)
+        """Such as embedding, masked_lm, causal_lm, classification, tagging, span, choice or rtd."""
+        language = "causal_lm" if self.config.causal else "masked_lm"
+        return (
+            *["embedding"] * bool(self._pretrained.embedder),
+            *[language] * self._pretrained.architecture.language,
+            *self._heads,
+        )
+
+    @functools.cached_property
+    def embedder(self) -> Embedder:
+        """The settings of `embed`."""
+        if reason := self._pretrained.cannot_embed:
+            raise UserError(f"Cannot embed with {self.name}: {reason}")
+        if self._pretrained.embedder:
+            return self._pretrained.embedder
+        runtime.log.warning("%s was not trained as an embedder, so expect poor vectors.", self.name)
+        return Embedder.default(self.config)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the encoder's weights and the tokenizer."""
+        return embedding.fingerprint(self._pretrained)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -162,7 +194,7 @@ class Model:
         )
 
     def classify(self, texts: Iterable[Text]) -> list[Prediction]:
-        head = self._head("classification")
+        head = self.head("classification")
         logits = labelling.pooled_logits(
             self._runner, self._template, head, checked(texts, pairs=True)
         )
@@ -174,7 +206,7 @@ class Model:
 
     def choose_each(self, items: Iterable[tuple[str, Sequence[str]]]) -> list[Prediction]:
         """`choose` for many pairs of a context and its options."""
-        head, items = self._head("choice"), [(text, checked(options)) for text, options in items]
+        head, items = self.head("choice"), [(text, checked(options)) for text, options in items]
         for _, options in items:
             distinct = 0 < len(options) == len(set(options))
             require(distinct, "options", options, "one or more different texts")
@@ -193,7 +225,7 @@ class Model:
         return labelling.tag(
             self._runner,
             self._template,
-            self._head("tagging"),
+            self.head("tagging"),
             [checked(words) for words in sentences],
         )
 
@@ -209,7 +241,7 @@ class Model:
         self, pairs: Iterable[tuple[str, str]], *, threshold: float | None = None
     ) -> list[Answer]:
         """`answer` for many pairs of a question and its context."""
-        head = self._head("span")
+        head = self.head("span")
         if threshold is None:
             threshold = head.no_answer_threshold if head.abstains else math.inf
         texts = [checked([question, context]) for question, context in pairs]
@@ -218,17 +250,64 @@ class Model:
     def detect_replaced(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
         """Each token with the probability that an RTD model gives to its having been replaced."""
         encoded, spell = self._template.ids(checked(texts)), self._pretrained.tokenizer.piece
-        logits = labelling.token_logits(self._runner, self._template, self._head("rtd"), encoded)
+        logits = labelling.token_logits(self._runner, self._template, self.head("rtd"), encoded)
         return [
             list(zip(map(spell, ids), np.exp(-np.logaddexp(0, -rows[:, 0])).tolist(), strict=True))
             for ids, rows in zip(encoded, logits, strict=True)
         ]
 
+    def embed(
+        self, texts: Iterable[str], kind: Literal["passage", "query"] = "passage"
+    ) -> np.ndarray:
+        """A [len(texts), width] array. Each text gets the model's prefix for its `kind`."""
+        embedder, template = self.embedder, self._embedding_template()
+        vectors = embedding.embed(self._runner, template, embedder, kind, checked(texts))
+        return embedding.unit(vectors) if embedder.normalize else vectors
+
+    def with_embedder(self, **changes: Any) -> "Model":
+        """The same weights with other `embedder` settings, such as `pooling="first"`."""
+        own = self._pretrained.embedder or Embedder.default(self.config)
+        embedder = settings.build(Embedder, dataclasses.asdict(own) | changes)
+        limit, length = self.config.max_length, embedder.max_length
+        require(8 <= length <= limit, "max_length", length, f"from 8 to the model's {limit}")
+        model = copy.copy(self)
+        model._pretrained = dataclasses.replace(self._pretrained, embedder=embedder)
+        vars(model).pop("embedder", None)
+        return model
+
+    def chunks(self, texts: Iterable[str]) -> list[list[tuple[int, int]]]:
+        """For each text, the start and end of overlapping passages that `embed` takes whole."""
+        prefix = self.embedder.passage_prefix
+        return embedding.chunks(self._embedding_template(), prefix, checked(texts))
+
+    def rerank(self, query: str, passages: Iterable[str]) -> np.ndarray:
+        """A cross-encoder's float32 logit for each passage, in input order."""
+        return self.rerank_each((query, passage) for passage in checked(passages))
+
+    def rerank_each(self, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+        """`rerank` for many pairs of a query and a passage."""
+        head = self._heads.get("classification")
+        if not head or len(head.labels) != 1:
+            raise UserError(
+                f"{self.name} is not a cross-encoder: that has a classification head with one "
+                "score. Train one with `finetune --task reranking`."
+            )
+        texts = [checked([query, passage]) for query, passage in pairs]
+        return labelling.pooled_logits(self._runner, self._template, head, texts)[:, 0]
+
     def export(self, folder: paths.PathLike) -> str:
         """Writes a Hugging Face folder, and returns the name of the class that loads it."""
         return export_model(self._pretrained, folder)
 
-    def _head(self, kind: str) -> HeadConfig:
+    def _embedding_template(self) -> Template:
+        embedder = self.embedder
+        template = Template(self._pretrained.tokenizer, embedder.max_length)
+        for prefix in embedder.query_prefix, embedder.passage_prefix:
+            fits = len(template.ids([prefix])[0]) < template.room() - 1
+            require(fits, "a prefix", prefix, "shorter than max_length")
+        return template
+
+    def head(self, kind: str) -> HeadConfig:
         self._require(kind)
         return self._heads[kind]
 

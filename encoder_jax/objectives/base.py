@@ -107,6 +107,21 @@ class Trainable(abc.ABC):
         return []
 
 
+class Coupled(Trainable):
+    """A loss in which rows meet each other, so that a microbatch cannot have one of its own."""
+
+    @abc.abstractmethod
+    def outputs(self, network: Any, example: Any, dropout: Keys) -> jax.Array:
+        """A small array for each row, which depends on no other row."""
+
+    @abc.abstractmethod
+    def compare(self, outputs: jax.Array, example: Any) -> dict[str, Term]:
+        """The terms, given the outputs of the whole batch."""
+
+    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
+        return self.compare(self.outputs(network, example, dropout), example)
+
+
 class Objective(Trainable):
     """Learns from plain text. Its `terms` get the `Example` that its `prepare` makes."""
 

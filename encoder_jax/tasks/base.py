@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from encoder_jax.batch import Array, Inputs
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.sequences import Template, Tokens
-from encoder_jax.model import HeadConfig, Network, cost
+from encoder_jax.model import Network, cost
 from encoder_jax.model.layers import Keys, drop, fold
 from encoder_jax.model.network import Architecture
 from encoder_jax.model.partition import shard_rows
@@ -71,12 +71,12 @@ class Task(Trainable):
     def terms(
         self, network: Network, example: TaskBatch, keys: jax.Array, dropout: Keys
     ) -> dict[str, Term]:
-        inputs, x = jax.tree.map(self._unstack, (example.inputs, example.features))
-        if dropout is not None:
-            dropout = jnp.stack([fold(dropout, part) for part in range(self.parts)], 1).ravel()
+        given = example.inputs, example.features
+        inputs, x = jax.tree.map(lambda rows: unstack(rows, self.parts), given)
+        dropout = unstack_keys(dropout, self.parts)
         x = network.encoder(inputs, fold(dropout, 0)) if x is None else x
         if self.head.pooling != "tokens":
-            x = pool(x, inputs, example.targets.shape[1], self.head)
+            x = pool(x, inputs, example.targets.shape[1], self.head.pooling)
         x = drop(x, self.model.dropout, fold(dropout, 1))
         return self.score(network.label_logits(self.head.kind, x), example._replace(inputs=inputs))
 
@@ -87,15 +87,25 @@ class Task(Trainable):
         return self.parts * stack + scored * cost.label_head_flops(self.model, self.head)
 
     def rate(self, name: str) -> float:
-        if name.startswith(("heads/", "encoder/pooler/")):
-            return 1.0
-        block = re.search(r"/blocks/(\d+)/", name)
-        top = self.model.layers
-        depth = int(block[1]) + 1 if block else top if "final_norm" in name else 0
-        return 0.0 if self.frozen else self.layer_decay ** (top + 1 - depth)
+        return layer_rate(name, self.model.layers, 0.0 if self.frozen else self.layer_decay)
 
-    def _unstack(self, x: jax.Array) -> jax.Array:
-        return shard_rows(x.reshape(len(x) * self.parts, -1, *x.shape[2:]))
+
+def layer_rate(name: str, layers: int, decay: float) -> float:
+    """1 for a head, and `decay` times less for each layer below it."""
+    if name.startswith(("heads/", "encoder/pooler/")):
+        return 1.0
+    block = re.search(r"/blocks/(\d+)/", name)
+    depth = int(block[1]) + 1 if block else layers if "final_norm" in name else 0
+    return decay ** (layers + 1 - depth)
+
+
+def unstack(x: jax.Array, parts: int) -> jax.Array:
+    """[B, C × T, ...] to [B × C, T, ...]."""
+    return shard_rows(x.reshape(len(x) * parts, -1, *x.shape[2:]))
+
+
+def unstack_keys(keys: Keys, parts: int) -> Keys:
+    return None if keys is None else jnp.stack([fold(keys, i) for i in range(parts)], 1).ravel()
 
 
 def members(inputs: Inputs, count: int) -> jax.Array:
@@ -103,14 +113,14 @@ def members(inputs: Inputs, count: int) -> jax.Array:
     return inputs.segments[:, None] == jnp.arange(1, count + 1)[:, None]
 
 
-def pool(x_BTH: jax.Array, inputs: Inputs, count: int, head: HeadConfig) -> jax.Array:
+def pool(x_BTH: jax.Array, inputs: Inputs, count: int, pooling: str) -> jax.Array:
     """A vector for each of a row's `count` examples."""
     inside_BKT = members(inputs, count)
     sizes_BK1 = inside_BKT.sum(-1, keepdims=True)
-    if head.pooling == "mean":
+    if pooling == "mean":
         shares_BKT = inside_BKT / jnp.maximum(sizes_BK1, 1)
     else:
-        wanted = sizes_BK1 - 1 if head.pooling == "last" else 0
+        wanted = sizes_BK1 - 1 if pooling == "last" else 0
         shares_BKT = inside_BKT & (inputs.positions[:, None] == wanted)
     return jnp.einsum("bkt,bth->bkh", shares_BKT.astype(jnp.float32), x_BTH, precision="highest")
 

@@ -5,7 +5,7 @@ from typing import Any
 from encoder_jax import downloads, paths, settings
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
-from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.hub.pretrained import Embedder, Pretrained
 from encoder_jax.model.network import Architecture, Blueprint, Params
 from encoder_jax.runtime import log, open_devices
 
@@ -58,7 +58,9 @@ def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrain
         "result": result,
     }
     kept = {name: params[name] for name in Blueprint(architecture.build).shapes}
-    return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts)
+    stored = record["run"].get("embedder")
+    embedder = settings.build(Embedder, stored) if stored else None
+    return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts, embedder)
 
 
 def _in_the_targets_units(params: Params, centre: float, spread: float) -> Params:

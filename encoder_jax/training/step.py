@@ -12,7 +12,7 @@ from encoder_jax.batch import Batch
 from encoder_jax.model.layers import fold
 from encoder_jax.model.network import Blueprint, Params
 from encoder_jax.model.partition import parameter_spec, shard_rows
-from encoder_jax.objectives.base import Term, Trainable
+from encoder_jax.objectives.base import Coupled, Term, Trainable
 from encoder_jax.training.mesh import put_whole, row_sharding
 
 Terms = dict[str, Term]
@@ -101,7 +101,7 @@ class Trainer:
                 sum(w * terms[name].total / sizes[name] for name, w in weights)
             ), terms
 
-        if self.passes == 1:
+        if self.passes == 1 or isinstance(self.objective, Coupled):
             return jax.grad(loss, has_aux=True)(params, example, keys)
         # Each pass divides by the whole batch's counts. Only the counts of this call are used,
         # so the compiler drops its forward pass.
@@ -137,15 +137,26 @@ class Trainer:
             self.blueprint.assemble(params),
             fold(keys, _DROPOUT) if training else None,
         )
-        return self.objective.terms(network, example, fold(keys, _SAMPLING), dropout)
+        objective = self.objective
+        if self.passes == 1 or not isinstance(objective, Coupled):
+            return objective.terms(network, example, fold(keys, _SAMPLING), dropout)
+
+        # Gradient caching: a pass keeps only its outputs, and is run again for their gradient.
+        @jax.checkpoint
+        def outputs(part: Any) -> jax.Array:
+            return objective.outputs(network, *jax.tree.map(shard_rows, part))
+
+        stacked = jax.lax.map(outputs, self._by_pass((example, dropout)))
+        return objective.compare(stacked.swapaxes(0, 1).reshape(-1, *stacked.shape[2:]), example)
+
+    def _by_pass(self, rows: Any) -> Any:
+        """Taking every nth row leaves each row on the device that holds it."""
+        return jax.tree.map(lambda x: x.reshape(-1, self.passes, *x.shape[1:]).swapaxes(0, 1), rows)
 
     def _sum_over_passes(self, function: Any, *arguments: Any) -> Any:
         if self.passes == 1:
             return function(*arguments)
-        # Taking every nth row leaves each row on the device that holds it.
-        stacked = jax.tree.map(
-            lambda x: x.reshape(-1, self.passes, *x.shape[1:]).swapaxes(0, 1), arguments
-        )
+        stacked = self._by_pass(arguments)
         zeros = optax.tree.zeros_like(
             jax.eval_shape(function, *jax.tree.map(lambda x: x[0], stacked))
         )

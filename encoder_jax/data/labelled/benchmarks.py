@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from encoder_jax.errors import UserError
 
 KINDS = ("classification", "multilabel", "regression", "tagging", "span", "choice")
+RANKING = ("embedding", "reranking", "retrieval")  # Their data is queries and passages.
 GLUE = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli")
 
 
@@ -84,6 +85,7 @@ _BENCHMARKS = (
         "conll2003", "tagging", "conll2003", sizes={"train": 14041, "dev": 3250, "test": 3453}
     ),
     TaskSpec("ud", "tagging"),
+    TaskSpec("sts", "regression", "stsbenchmark", ("spearman", "pearson"), pairs=True),
     _squad("squad", r"1\.1", 87599, 10570),
     _squad("squad2", r"2\.0", 130319, 11873),
     TaskSpec(
@@ -93,14 +95,16 @@ _BENCHMARKS = (
     TaskSpec("blimp", "minimal_pair", "blimp", sizes={"test": 67000}, group="linguistics_term"),
     TaskSpec("lambada", "last_word", "lambada", sizes={"test": 5153}),
 )
-TASKS = {kind: TaskSpec(kind, kind) for kind in KINDS} | {spec.name: spec for spec in _BENCHMARKS}
+TASKS = {kind: TaskSpec(kind, kind) for kind in KINDS + RANKING}
+TASKS |= {spec.name: spec for spec in _BENCHMARKS}
 
 
 def find_task(name: str) -> TaskSpec:
     key = name.lower().replace("-", "").replace("_", "")
     if key not in TASKS:
         raise UserError(
-            f"There is no task {name!r}. The kinds are {', '.join(KINDS)}; the benchmarks are "
+            f"There is no task {name!r}. The kinds are {', '.join(KINDS + RANKING)}; the "
+            "benchmarks are "
             f"{', '.join(spec.name for spec in _BENCHMARKS)}; `finetune` also takes glue."
         )
     return TASKS[key]

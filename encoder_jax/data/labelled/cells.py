@@ -25,7 +25,7 @@ def to_example(row: Row, task: TaskSpec, columns: Columns) -> Example:
     return _BY_KIND.get(task.kind, _labelled_text)(example, row, task, columns)
 
 
-def _cell(row: Row, column: str) -> Any:
+def cell_of(row: Row, column: str) -> Any:
     if column in row.cells:
         return row.cells[column]
     for name, value in row.cells.items():
@@ -34,7 +34,7 @@ def _cell(row: Row, column: str) -> Any:
     raise BadRow(f"it has no {column!r}.")
 
 
-def _unwritten(value: Any) -> Any:
+def unwritten(value: Any) -> Any:
     """A list that pandas or JSON wrote into one cell."""
     if not isinstance(value, str) or not re.fullmatch(
         r"\[(['\"\d].*)?\]", value.strip(), re.DOTALL
@@ -48,7 +48,7 @@ def _unwritten(value: Any) -> Any:
         raise BadRow(f"{value!r:.40} is not a list with commas between its items.") from None
 
 
-def _text(value: Any, column: str, strip: bool = True) -> str:
+def as_text(value: Any, column: str, strip: bool = True) -> str:
     if value is None or (isinstance(value, str) and not value.strip()):
         raise BadRow(f"{column!r} is empty.")
     if not isinstance(value, str):
@@ -59,17 +59,17 @@ def _text(value: Any, column: str, strip: bool = True) -> str:
 
 
 def _texts(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(_text(_cell(row, column), column) for column in columns)
+    return tuple(as_text(cell_of(row, column), column) for column in columns)
 
 
 def _name(value: Any, column: str) -> str:
     """A spreadsheet or a data frame may have turned 1 into 1.0."""
     if isinstance(value, int | float):
         value = "" if value != value else str(value)
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", _text(value, column))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", as_text(value, column))
 
 
-def _number(value: Any, column: str) -> float:
+def as_number(value: Any, column: str) -> float:
     written = _name(value, column)
     # A decimal comma, unless it could as well mark thousands.
     if re.fullmatch(r"-?\d+,\d+", written) and not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
@@ -96,11 +96,11 @@ def _class(value: Any, column: str, task: TaskSpec) -> str:
 
 def _classes(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
     if len(columns) > 1:
-        switches = {column: _name(_cell(row, column), column).lower() for column in columns}
+        switches = {column: _name(cell_of(row, column), column).lower() for column in columns}
         if odd := [column for column, value in switches.items() if value not in _SWITCHES]:
             raise BadRow(f"{odd[0]!r} is {switches[odd[0]]!r:.40}, not 0 or 1.")
         return tuple(column for column, value in switches.items() if _SWITCHES[value])
-    value = _unwritten(_cell(row, columns[0]))
+    value = unwritten(cell_of(row, columns[0]))
     if isinstance(value, str):
         value = [part for part in re.split(r"[,;|]", value) if part.strip()]
     return tuple(_name(item, columns[0]) for item in (value if type(value) is list else [value]))
@@ -112,8 +112,10 @@ def _labelled_text(example: Example, row: Row, task: TaskSpec, columns: Columns)
         label = _classes(row, columns.label)
     elif columns.label:
         column = columns.label[0]
-        value = _cell(row, column)
-        label = _number(value, column) if task.kind == "regression" else _class(value, column, task)
+        value = cell_of(row, column)
+        label = (
+            as_number(value, column) if task.kind == "regression" else _class(value, column, task)
+        )
     texts = _texts(row, columns.text)
     if task.kind == "last_word" and len(texts[0].split()) < 2:
         raise BadRow("the passage is a single word.")
@@ -121,15 +123,15 @@ def _labelled_text(example: Example, row: Row, task: TaskSpec, columns: Columns)
 
 
 def _sequence(row: Row, column: str, read: Callable[[Any, str], str]) -> tuple[str, ...]:
-    value = _unwritten(_cell(row, column))
-    items = value if isinstance(value, list | tuple) else _text(value, column).split()
+    value = unwritten(cell_of(row, column))
+    items = value if isinstance(value, list | tuple) else as_text(value, column).split()
     if not items:
         raise BadRow(f"{column!r} is empty.")
     return tuple(read(item, column) for item in items)
 
 
 def _tagged(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
-    words, tags = _sequence(row, columns.text[0], _text), _sequence(row, columns.label[0], _name)
+    words, tags = _sequence(row, columns.text[0], as_text), _sequence(row, columns.label[0], _name)
     if len(words) != len(tags):
         raise BadRow(f"it has {len(words)} words and {len(tags)} tags.")
     return example._replace(texts=words, label=tags)
@@ -138,8 +140,11 @@ def _tagged(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Exa
 def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
     asked, passage = columns.text
     # Offsets count from the context's first character, even if that is a space.
-    question, context = _text(_cell(row, asked), asked), _text(_cell(row, passage), passage, False)
-    value = _cell(row, columns.label[0])
+    question, context = (
+        as_text(cell_of(row, asked), asked),
+        as_text(cell_of(row, passage), passage, False),
+    )
+    value = cell_of(row, columns.label[0])
     try:
         if isinstance(value, dict):
             pairs = list(zip(value["answer_start"], value["text"], strict=True))
@@ -147,7 +152,7 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
             pairs = [(answer["answer_start"], answer["text"]) for answer in value]
         else:
             pairs = (
-                [(_cell(row, "answer_start"), value)]
+                [(cell_of(row, "answer_start"), value)]
                 if value or row.cells.get("answer_start") not in (None, "", -1, "-1")
                 else []
             )
@@ -157,7 +162,7 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
         raise BadRow("it has no answer. For unanswerable questions, the task is squad2 or span.")
     answers = []
     for offset, text in pairs:
-        start, text = int(_number(offset, "answer_start")), _text(text, "text", strip=False)
+        start, text = int(as_number(offset, "answer_start")), as_text(text, "text", strip=False)
         if start < 0 or context[start : start + len(text)] != text:
             found = context[max(0, start) : start + len(text)]
             raise BadRow(
@@ -168,16 +173,16 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
 
 
 def _chosen(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
-    values = [_cell(row, column) for column in columns.options]
-    if len(values) == 1 and isinstance(_unwritten(values[0]), list):
-        values = _unwritten(values[0])
+    values = [cell_of(row, column) for column in columns.options]
+    if len(values) == 1 and isinstance(unwritten(values[0]), list):
+        values = unwritten(values[0])
     # A few of RACE's options are blank. In a table, blanks at the end mean fewer options.
     options = ["" if value in (None, "") else _name(value, "an option") for value in values]
     while len(columns.options) > 1 and options and not options[-1]:
         options.pop()
     if len(options) < 2:
         raise BadRow("it has fewer than two options.")
-    label = _readings(_name(_cell(row, columns.label[0]), columns.label[0]), options)
+    label = _readings(_name(cell_of(row, columns.label[0]), columns.label[0]), options)
     *context, last = parts = _texts(row, columns.text)
     if context and simple(columns.text[-1]) == "question":
         options, parts = with_question(last, options), tuple(context)

@@ -53,6 +53,10 @@ class Dataset:
         return self.blanked or len(self.examples) < (self.published_size or 0)
 
     @property
+    def has_unanswerable(self) -> bool:
+        return self.task.kind == "span" and not all(example.label for example in self.examples)
+
+    @property
     def fingerprint(self) -> str:
         return paths.fingerprint([example[1:4] for example in self.examples])
 

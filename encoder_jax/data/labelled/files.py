@@ -15,6 +15,8 @@ from encoder_jax.data.labelled.squad import read_squad
 from encoder_jax.errors import UserError
 
 _SPLIT_WORDS = {"train": "train(ing)?", "dev": "dev|val(id(ation)?)?|testa", "test": "testb?"}
+_STS_ROW = re.compile(r"main-\w+\t[^\t]+\t20\d\d")
+_STS_COLUMNS = ("genre", "file", "year", "id", "score", "sentence1", "sentence2")
 _SHARD = r"-\d+-of-\d+"
 
 
@@ -69,6 +71,9 @@ def read_rows(
         yield from _read_json(lines, name)
     elif task.kind == "tagging" and suffix != ".csv" and is_conll(lines):
         yield from read_conll(lines, name, faults)
+    elif _STS_ROW.match(first):  # It has no header, and some rows end in notes on their source.
+        cut = ["\t".join(line.split("\t")[: len(_STS_COLUMNS)]) for line in lines]
+        yield from read_delimited(cut, name, faults, _STS_COLUMNS)
     else:
         yield from read_delimited(lines, name, faults, header)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from encoder_jax import paths
 from encoder_jax.data.labelled import files, race
-from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.data.labelled.benchmarks import RANKING, TaskSpec
 from encoder_jax.data.labelled.cells import BadRow, to_example
 from encoder_jax.data.labelled.columns import Columns, detect
 from encoder_jax.data.labelled.examples import Dataset, Example, Faults, Row
@@ -39,9 +39,9 @@ class Source:
     def __init__(self, task: TaskSpec, data: paths.PathLike, reading: Reading | None = None):
         self.task, self.name, self.reading = task, str(data), reading or Reading()
         self._tfds = self.name.removeprefix("tfds:") if self.name.startswith("tfds:") else None
-        self._path = paths.resolve(data)
-        if not self._tfds and not self._path.exists():
-            raise UserError(f"There is no file or folder {data}.")
+        self._path = paths.resolve(data) if self._tfds else paths.existing(data)
+        if task.kind in RANKING:
+            raise UserError(f"{task.name} is a task for `finetune` and `evaluate` only.")
         self.is_file = not self._tfds and self._path.is_file()
 
     def has(self, split: str) -> bool:

@@ -1,0 +1,73 @@
+"""One vector for each text, and the chunks of a text that is too long for one."""
+
+import bisect
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.data.sequences import Template
+from encoder_jax.hub.pretrained import Embedder, Pretrained
+from encoder_jax.inference.labelling import pooled_vectors
+from encoder_jax.inference.runner import Runner
+from encoder_jax.settings import require
+
+_OVERLAP = 1 / 8
+
+
+def prefixed(embedder: Embedder, kind: str, texts: Sequence[str]) -> list[str]:
+    require(kind in ("query", "passage"), "kind", kind, "query or passage")
+    prefix = embedder.query_prefix if kind == "query" else embedder.passage_prefix
+    return [(prefix + text).lower() if embedder.lower_case else prefix + text for text in texts]
+
+
+def embed(
+    runner: Runner, template: Template, embedder: Embedder, kind: str, texts: Sequence[str]
+) -> np.ndarray:
+    sequences = template.encode(prefixed(embedder, kind, texts))
+    return pooled_vectors(runner, sequences, embedder.pooling)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def chunks(template: Template, prefix: str, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+    """The characters of each chunk of each text. A text that fits is one chunk."""
+    room = template.room() - len(template.ids([prefix])[0])
+    encodings = template.tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+    found = []
+    for text, encoding in zip(texts, encodings, strict=True):
+        offsets = encoding.offsets
+        spans = [(offsets[a][0], offsets[b - 1][1]) for a, b in _spans(encoding.word_ids, room)]
+        found.append(spans if len(spans) > 1 else [(0, len(text))])
+    return found
+
+
+def _spans(word_ids: Sequence[int | None], room: int) -> Iterator[tuple[int, int]]:
+    """Cut between words where possible, since half a word is tokenized differently."""
+    borders = [i for i in range(1, len(word_ids)) if word_ids[i] != word_ids[i - 1]]
+
+    def border_before(position: int, after: int) -> int:
+        place = bisect.bisect(borders, position)
+        return borders[place - 1] if place and borders[place - 1] > after else position
+
+    start = 0
+    while len(word_ids) - start > room:
+        stop = border_before(start + room, start + room // 2)
+        yield start, stop
+        start = border_before(stop - int(_OVERLAP * room), start + room // 4)
+    if word_ids:
+        yield start, len(word_ids)
+
+
+def fingerprint(model: Pretrained) -> str:
+    """Of what decides the token vectors, so it survives an export."""
+    encoder, sums = model.architecture.encoder, {}
+    rows = {"tokens": slice(encoder.vocab_size), "positions": slice(encoder.position_offset, None)}
+    for name, weight in model.params.items():
+        if name.startswith(("encoder/embeddings/", "encoder/stack/")):
+            used = np.asarray(weight)[rows.get(name.rpartition("/")[2], slice(None))]
+            sums[name] = zlib.crc32(np.ascontiguousarray(used).data)
+    return paths.fingerprint([sums, encoder.causal, model.tokenizer.fingerprint])

@@ -1,0 +1,52 @@
+"""The methods through which the `mteb` package scores a model."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.inference.embedding import unit
+
+if TYPE_CHECKING:
+    from encoder_jax.inference.model import Model
+
+
+class MtebEncoder:
+    def encode(
+        self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: Any = None, **_: Any
+    ) -> np.ndarray:
+        """For `mteb`; call `embed` yourself. A symmetric task's texts are all queries, as in E5."""
+        model, texts = cast("Model", self), [text for batch in inputs for text in batch["text"]]
+        return model.embed(texts, kind="passage" if prompt_type == "document" else "query")
+
+    def similarity(self, first: Any, second: Any) -> np.ndarray:
+        """Of each in `first` with each in `second`: the cosine, unless the model says dot."""
+        return self.comparable(first) @ self.comparable(second).T
+
+    def similarity_pairwise(self, first: Any, second: Any) -> np.ndarray:
+        return (self.comparable(first) * self.comparable(second)).sum(-1)
+
+    def comparable(self, vectors: Any) -> np.ndarray:
+        """Scaled so that their dot product is the model's similarity."""
+        vectors = np.atleast_2d(np.asarray(vectors, np.float32))
+        return unit(vectors) if cast("Model", self).embedder.similarity == "cosine" else vectors
+
+    @property
+    def mteb_model_meta(self) -> Any:
+        from mteb.models.model_meta import ModelMeta, ScoringFunction
+
+        model = cast("Model", self)
+        embedder, name = model.embedder, model.name.rstrip("/").rpartition("/")[2]
+        # mteb reuses results by name and revision, so the revision covers all that changes one.
+        revision = [model.fingerprint, dataclasses.asdict(embedder), model.config.dtype]
+        facts = {
+            "name": "encoder_jax/" + re.sub(r"[^\w.-]", "_", name),
+            "revision": paths.fingerprint(revision),
+            "max_tokens": embedder.max_length,
+            "embed_dim": model.config.width,
+            "similarity_fn_name": ScoringFunction(embedder.similarity),
+        }
+        return ModelMeta.create_empty(facts)

@@ -1,0 +1,1 @@
+"""Vectors on disk, search indexes, BM25 and negative mining."""

@@ -1,0 +1,108 @@
+"""InfoNCE: each query picks its passage out of all those in the global batch."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from encoder_jax.batch import Array, Inputs
+from encoder_jax.model import Network, cost
+from encoder_jax.model.heads import IMPOSSIBLE
+from encoder_jax.model.layers import Keys, fold
+from encoder_jax.model.network import Architecture
+from encoder_jax.objectives.base import Coupled, Term, token_loss
+from encoder_jax.tasks.base import layer_rate, pool, unstack, unstack_keys
+
+ABSENT = -1
+
+
+class GroupBatch(NamedTuple):
+    """A row is a query's group of G passages: a positive, and then its hard negatives."""
+
+    inputs: Inputs  # [B, Q + G × T] The query first. A cross-encoder's are pairs, and Q is 0.
+    passages: Array  # [B, G] The same number for the same passage, or ABSENT.
+    positives: Array  # [B, P] All that are known to answer the query, and then ABSENT.
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupShape:
+    query: int
+    passage: int
+    size: int
+
+    @property
+    def length(self) -> int:
+        return self.query + self.size * self.passage
+
+
+class Contrastive(Coupled):
+    def __init__(
+        self,
+        architecture: Architecture,
+        shape: GroupShape,
+        pooling: str,
+        temperature: float,
+        two_way: bool = False,
+        layer_decay: float = 1.0,
+    ):
+        self._architecture, self.model, self.shape = architecture, architecture.encoder, shape
+        self.pooling, self.temperature, self.two_way = pooling, temperature, two_way
+        self.layer_decay = layer_decay
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"task_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._architecture
+
+    def outputs(self, network: Network, example: GroupBatch, dropout: Keys) -> jax.Array:
+        """[B, 1 + G, H] Unit vectors, the query's first."""
+
+        def vectors(columns: slice, count: int, keys: Keys) -> jax.Array:
+            inputs = Inputs(*(unstack(x[:, columns], count) for x in example.inputs))
+            x = pool(network.encoder(inputs, unstack_keys(keys, count)), inputs, 1, self.pooling)
+            x = x.reshape(-1, count, x.shape[-1])
+            return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
+
+        queries = vectors(slice(self.shape.query), 1, fold(dropout, 0))
+        passages = vectors(slice(self.shape.query, None), self.shape.size, fold(dropout, 1))
+        return jnp.concatenate([queries, passages], axis=1)
+
+    def compare(self, outputs: jax.Array, example: GroupBatch) -> dict[str, Term]:
+        queries_BH, positives_BH, size = outputs[:, 0], outputs[:, 1], self.shape.size
+        numbers_N, rows_B = example.passages.ravel(), jnp.arange(len(outputs))
+        # No passage that answers the query is a negative, and none is one twice.
+        known_BN = jax.vmap(jnp.isin, (None, 0))(numbers_N, example.positives)
+        unrelated_BN = ~known_BN & (numbers_N != ABSENT)
+        repeated_N = jnp.tril(numbers_N[:, None] == numbers_N, -1).any(-1)
+        own_BN = jnp.arange(len(numbers_N)) == size * rows_B[:, None]
+        passages_NH = outputs[:, 1:].reshape(len(numbers_N), -1)
+        sets = [(queries_BH, passages_NH, own_BN | (unrelated_BN & ~repeated_N))]
+        real_B = example.passages[:, 0] != ABSENT
+        if self.two_way:
+            apart_BB = unrelated_BN[:, ::size] & unrelated_BN[:, ::size].T
+            sets += [
+                (positives_BH, queries_BH, own_BN[:, ::size] | apart_BB),
+                (queries_BH, queries_BH, apart_BB),
+                (positives_BH, positives_BH, apart_BB),
+            ]
+        blocks = [
+            jnp.where(mask, jnp.matmul(a, b.T, precision="highest") / self.temperature, IMPOSSIBLE)
+            for a, b, mask in sets
+        ]
+        loss_B = token_loss(jnp.concatenate(blocks, axis=1), size * rows_B)
+        return {
+            "task_loss": Term.over(loss_B, real_B),
+            "accuracy": Term.over(blocks[0].argmax(-1) == size * rows_B, real_B),
+        }
+
+    def flops(self, length: int) -> int:
+        """Without the similarities, and without the second forward pass of gradient caching."""
+        passages = self.shape.size * cost.stack_flops(self.model, self.shape.passage)
+        return cost.stack_flops(self.model, self.shape.query) + passages
+
+    def rate(self, name: str) -> float:
+        return layer_rate(name, self.model.layers, self.layer_decay)

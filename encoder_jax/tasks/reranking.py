@@ -1,0 +1,60 @@
+"""A cross-encoder: one logit for a query read together with a passage."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from encoder_jax.batch import Inputs
+from encoder_jax.model import Network, cost
+from encoder_jax.model.heads import IMPOSSIBLE
+from encoder_jax.model.layers import Keys, drop, fold
+from encoder_jax.model.network import Architecture
+from encoder_jax.objectives.base import Term, Trainable, token_loss
+from encoder_jax.tasks.base import layer_rate, pool, unstack, unstack_keys
+from encoder_jax.tasks.contrastive import ABSENT, GroupBatch, GroupShape
+
+
+class Reranking(Trainable):
+    def __init__(
+        self,
+        architecture: Architecture,
+        shape: GroupShape,
+        listwise: bool,
+        layer_decay: float = 1.0,
+    ):
+        self._architecture, self.shape = architecture, shape
+        self.model, self.head = architecture.encoder, architecture.heads[0]
+        self.listwise, self.layer_decay = listwise, layer_decay
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"task_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._architecture
+
+    def terms(
+        self, network: Network, example: GroupBatch, keys: jax.Array, dropout: Keys
+    ) -> dict[str, Term]:
+        size = self.shape.size
+        inputs = Inputs(*(unstack(x, size) for x in example.inputs))
+        dropout = unstack_keys(dropout, size)
+        x = pool(network.encoder(inputs, fold(dropout, 0)), inputs, 1, self.head.pooling)
+        x = drop(x, self.model.dropout, fold(dropout, 1))
+        logits_BG = network.label_logits(self.head.kind, x).reshape(-1, size)
+        real_BG = example.passages != ABSENT
+        offered_BG = jnp.where(real_BG, logits_BG, IMPOSSIBLE)
+        if self.listwise:
+            loss = Term.over(token_loss(offered_BG, jnp.zeros(len(real_BG), int)), real_BG[:, 0])
+        else:
+            losses_BG = optax.sigmoid_binary_cross_entropy(logits_BG, jnp.arange(size) == 0)
+            loss = Term.over(losses_BG, real_BG)
+        return {"task_loss": loss, "accuracy": Term.over(offered_BG.argmax(-1) == 0, real_BG[:, 0])}
+
+    def flops(self, length: int) -> int:
+        stack = cost.stack_flops(self.model, self.shape.passage)
+        return self.shape.size * (stack + cost.label_head_flops(self.model, self.head))
+
+    def rate(self, name: str) -> float:
+        return layer_rate(name, self.model.layers, self.layer_decay)
