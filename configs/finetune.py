@@ -33,6 +33,7 @@ def get_config() -> ConfigDict:
     retrieval.temperature = 0.05  # Divides an embedder's cosines.
     retrieval.two_way = False  # GTE's loss: also passage to query, and each among its own kind.
     retrieval.query_len = 0  # An embedder's longest query. Auto: `seq_len`, or 32 for a crop.
+    retrieval.max_length = 0  # Where the trained embedder cuts a text. Auto: as the model does.
     retrieval.query_prefix = retrieval.passage_prefix = "auto"  # Auto: the model's own, if any.
     retrieval.loss = "listwise"  # A reranker's: a softmax over the group, or pointwise.
     retrieval.depth = 100  # A reranker is scored on this many of BM25's results.

@@ -54,7 +54,24 @@ def test_the_api(capsys):
     assert capsys.readouterr().out.startswith("(6, 128) states")
 
 
+@pytest.mark.slow
+def test_retrieval_augmented_generation(tmp_path, monkeypatch, capsys):
+    from references import download
+
+    (script,) = snippets("retrieval.md")
+    for name in re.findall(r'"([\w-]+/[\w-]+)"', script):
+        download(name)
+    monkeypatch.chdir(tmp_path)
+    exec(script, {})
+    assert capsys.readouterr().out.startswith("From line 3:  Biscuit")
+
+
 def test_the_shortcut_tables_match_their_results():
     folder = ROOT / "experiments" / "shortcuts"
     tables = runpy.run_path(str(folder / "run.py"))["tables"]()
     assert len(tables) == 2 and all(table in (folder / "README.md").read_text() for table in tables)
+
+
+def test_the_retrieval_table_matches_its_results():
+    folder = ROOT / "experiments" / "retrieval"
+    assert runpy.run_path(str(folder / "run.py"))["table"]() in (folder / "README.md").read_text()

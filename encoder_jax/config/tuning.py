@@ -27,13 +27,14 @@ class RetrievalConfig:
     temperature: float
     two_way: bool
     query_len: int
+    max_length: int
     query_prefix: str
     passage_prefix: str
     loss: Literal["listwise", "pointwise"]
     depth: int
 
     def __post_init__(self) -> None:
-        at_least(0, self, "retrieval.", "negatives", "query_len")
+        at_least(0, self, "retrieval.", "negatives", "query_len", "max_length")
         at_least(1, self, "retrieval.", "depth")
         require(self.temperature > 0, "retrieval.temperature", self.temperature, "above 0")
 

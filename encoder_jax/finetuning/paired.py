@@ -124,7 +124,9 @@ class PairedTuning(Tuning):
             "passage_prefix": config.retrieval.passage_prefix,
         }
         changes: dict[str, Any] = {key: value for key, value in chosen.items() if value != "auto"}
-        longest = min(default.max_length, max(own.max_length, config.seq_len))
+        limit = default.max_length
+        longest = config.retrieval.max_length or min(limit, max(own.max_length, config.seq_len))
+        require(8 <= longest <= limit, "retrieval.max_length", longest, f"from 8 to {limit}")
         return dataclasses.replace(
             own, normalize=True, similarity="cosine", max_length=longest, **changes
         )

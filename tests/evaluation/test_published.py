@@ -70,3 +70,20 @@ def test_published_models(datasets, name, task, data, published, tolerance):
     ]
     print(name, scores)
     assert {key: 100 * scores[key] for key in published} == pytest.approx(published, abs=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "task", "published", "tolerance"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", "retrieval", 64.51, 0.1),
+        ("sentence-transformers/all-MiniLM-L6-v2", "sts", 82.03, 0.1),
+        ("intfloat/e5-small-v2", "retrieval", 68.85, 0.3),
+        ("intfloat/e5-small-v2", "sts", 85.95, 0.3),
+    ],
+)
+def test_published_embedders(datasets, name, task, published, tolerance):
+    data = datasets / ("stsbenchmark" if task == "sts" else "beir/scifact")
+    scores = encoder_jax.evaluate(download(name), task, data, split="test")["metrics"]
+    print(name, scores)
+    assert 100 * next(iter(scores.values())) == pytest.approx(published, abs=tolerance)
