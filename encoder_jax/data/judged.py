@@ -2,20 +2,20 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from encoder_jax import paths
-from encoder_jax.data import text
+from encoder_jax.data import documents, text
 from encoder_jax.data.labelled import cells, files
 from encoder_jax.data.labelled.benchmarks import TASKS
-from encoder_jax.data.labelled.columns import simple
+from encoder_jax.data.labelled.columns import BOOKKEEPING, simple
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults, Row
 from encoder_jax.data.labelled.source import Reading
-from encoder_jax.data.passages import Passages, beir_file, by_id, records
+from encoder_jax.data.passages import TABLES, TEXT_FIELDS, Passages, beir_file, by_id
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
@@ -25,6 +25,8 @@ _POSITIVES = (
     *("positive", "pos", "positives", "passage", "document", "answer", "context"),
     *("sentence2", "text2"),
 )
+_RECORDS = (*TABLES, *documents.JSON_SUFFIXES, ".parquet")
+_GRADES = ("label", "relevance", "relevant", "grade")
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")
 _ADVICE = "Mend these rows, or leave them out with --skip-bad-rows."
 
@@ -40,7 +42,7 @@ class Judged:
 
     def texts(self, query: str, *, positive: bool) -> list[str]:
         keys = (key for key, grade in self.grades[query].items() if (grade > 0) == positive)
-        return list(dict.fromkeys(self.passages[key] for key in keys if key in self.passages))
+        return list(dict.fromkeys(self.passages[key] for key in keys if self.passages.get(key)))
 
     def groups(self) -> dict[str, tuple[list[str], list[str]]]:
         """Each query's positives and negatives, by text: ids can differ where texts do not."""
@@ -92,14 +94,17 @@ class JudgedSource:
     @property
     def unlabelled(self) -> bool:
         """Whether this is plain text, with no queries."""
-        parts = [self._path] if self._path.is_file() else self._parts("train")
         if self._is_beir or self._reading.text_columns or not self._reading.header:
             return False
-        if not parts:
-            return True
-        first: Mapping[str, Any] = next((record for _, record in records(parts[0])), {})
-        names = set(map(simple, first))
-        return "text" in names and not names.intersection(_QUERIES + _POSITIVES)
+        entries = [self._path] if self._path.is_file() else paths.visible_entries(self._path)
+        tables = [entry for entry in entries if documents.suffix(entry) in _RECORDS]
+        if tables:
+            rows = files.read_rows(tables[0], _TASK, "", Faults(), None)
+            names = {simple(name) for row in itertools.islice(rows, 1) for name in row.cells}
+            return bool(names & set(TEXT_FIELDS)) and not names & set(_QUERIES)
+        lines = text.read_lines(self._path) if self._path.is_file() else ()
+        first = next((line for _, line in lines if line.strip()), "")
+        return not re.match(rf'(\{{.*)?"?({"|".join(_QUERIES)})(\t|":)', first, re.IGNORECASE)
 
     def read(self, split: str | None = None) -> Judged:
         """Without a split: a BEIR folder's test queries, as is the custom, and otherwise dev."""
@@ -144,13 +149,15 @@ class JudgedSource:
                 faults.add(where, f"there is no query with the id {query!r:.60}.")
             elif grades[query].setdefault(passage, grade) != grade:
                 faults.add(where, "an earlier line gives this pair another grade.")
-        if absent := [key for own in grades.values() for key in own if key not in passages]:
+        if absent := [key for own in grades.values() for key in own if not passages.get(key)]:
             if len(absent) == sum(map(len, grades.values())):
                 raise UserError(
                     f"{name}: no judged passage, such as {absent[0]!r}, is in the corpus."
                 )
             log.warning(
-                "%d judged passages, such as %r, are not in the corpus.", len(absent), absent[0]
+                "%d judged passages, such as %r, are empty or not in the corpus.",
+                len(absent),
+                absent[0],
             )
         return Judged(name, passages, queries, grades)
 
@@ -177,7 +184,7 @@ class JudgedSource:
 def _judgements(path: paths.Path, faults: Faults) -> Iterable[tuple[str, str, str, int]]:
     lines = text.read_whole(path) or [""]
     first = next(filter(str.strip, lines), "")
-    headless = re.fullmatch(r"\S+[\t,;]\S+[\t,;]-?\d+\s*", first)
+    headless = re.fullmatch(r"\S+[\t,;]\S+[\t,;]-?\d+(\.0+)?\s*", first)
     for where, row in read_delimited(lines, str(path), faults, () if headless else None):
         values = [str(value).strip() for value in row.values()]
         if len(values) == 3 and re.fullmatch(r"-?\d{1,9}(\.0+)?", values[2]):
@@ -201,7 +208,9 @@ class _Columns:
             for usual in (_QUERIES, _POSITIVES)
             for key in [*filter(names.get, usual)][:1]
         ]
-        labels = given.label or [names[key] for key in ("label", "score") if key in names]
+        # Beside a column called positive, a score is something else, such as a teacher's.
+        usual = _GRADES if names.keys() & set(_POSITIVES[:3]) else (*_GRADES, "score")
+        labels = given.label or [names[key] for key in usual if key in names]
         if not (given.text or reading.header):
             texts = [name for name in row.cells if name not in labels]
         if len(texts) < 2 or not names.keys() >= set(map(simple, [*texts, *labels])):
@@ -210,7 +219,17 @@ class _Columns:
                 f"{', '.join(f'{name!r:.30}' for name in [*row.cells][:20])}.\nCall them query, "
                 "positive and negative, or give --text-column for each in that order."
             )
-        log.info("Query: %s. Passage: %s.", *texts[:2])
+        used = set(map(simple, [*texts, *labels[:1]]))
+        for name, value in row.cells.items():
+            if str(value).strip() in ("0", "1") and not (
+                labels or BOOKKEEPING.fullmatch(simple(name))
+            ):
+                if simple(name) in used:
+                    raise UserError(
+                        f"{row.where}: column {name} is {value}. Is it the --label-column?"
+                    )
+                log.warning("Every passage is taken as a positive. Is %r the --label-column?", name)
+        log.info("Query: %s. Passage: %s. Label: %s.", *texts[:2], next(iter(labels), "none"))
         return cls(texts[0], texts[1], texts[2:], next(iter(labels), None))
 
     def read(self, row: Row) -> tuple[str, list[tuple[str, int]]]:

@@ -16,9 +16,9 @@ from encoder_jax.data.labelled.examples import Faults
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log, progress_bar
 
-_TABLES = (".csv", ".tsv")
+TABLES = (".csv", ".tsv")
 _ID_FIELDS = ("id", "docid", "pid", "qid")
-_TEXT_FIELDS = ("text", "contents", "content", "passage", "document", "body", "query")
+TEXT_FIELDS = ("text", "contents", "content", "passage", "document", "body")
 
 
 class Passage(NamedTuple):
@@ -36,7 +36,7 @@ class Passages:
             self._root = beir_file(self._root, "corpus")
         self._files = [self._root]
         if self._root.is_dir():
-            suffixes = (*documents.SUFFIXES, *_TABLES)
+            suffixes = (*documents.SUFFIXES, *TABLES)
             self._files = corpus.readable(list(corpus.walk(self._root)), self.name, suffixes)
 
     def __iter__(self) -> Iterator[Passage]:
@@ -62,16 +62,20 @@ class Passages:
         inside = str(path).removeprefix(str(self._root)).lstrip("/")
         if inside and documents.suffix(path) in documents.TEXT_SUFFIXES:
             whole = "\n".join(text.read_whole(path)).strip()
-            yield Passage(inside, documents.checked_text(whole, "text", inside), str(path))
+            yield Passage(
+                checked_id(inside, str(path)),
+                documents.checked_text(whole, "text", inside),
+                str(path),
+            )
             return
-        for where, record in records(path):
+        for where, record in _records(path):
             # Without an id of its own, a text is known by its line or row.
             number = f"{inside}:" * bool(inside) + where.rpartition(" ")[2]
             yield self._passage(record, where, number)
 
     def _passage(self, record: Mapping[str, Any], where: str, number: str) -> Passage:
         names = {simple(name): name for name in record}
-        wanted = (simple(self._field),) if self._field else _TEXT_FIELDS
+        wanted = (simple(self._field),) if self._field else TEXT_FIELDS
         field = next((names[key] for key in wanted if key in names), None)
         if field is None:
             raise UserError(
@@ -80,17 +84,17 @@ class Passages:
                 "`index` take another name with --text-column."
             )
         body = documents.checked_text(record[field], field, where).strip()
-        if "title" in names and names["title"] != field and record[names["title"]]:
+        if "title" in names and not self._field and record[names["title"]]:
             title = documents.checked_text(record[names["title"]], "title", where)
             body = f"{title.strip()} {body}".strip()
         given = next((record[names[key]] for key in _ID_FIELDS if key in names), number)
         return Passage(checked_id(given, where), body, where)
 
 
-def records(path: paths.Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _records(path: paths.Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Only CSV and TSV files are held in memory."""
     name, suffix = str(path), documents.suffix(path)
-    if suffix in _TABLES:
+    if suffix in TABLES:
         faults = Faults()
         yield from read_delimited(text.read_whole(path) or [""], name, faults)
         faults.settle("Mend these rows.")

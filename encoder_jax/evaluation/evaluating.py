@@ -104,8 +104,9 @@ def predict(model: Model, dataset: Dataset) -> list[Any]:
                 return [[table[name] for name in p.labels] for p in model.classify(texts)]
             case "regression":
                 return [p.score for p in model.classify(texts)]
-            case "sts":  # Neither text is the passage, so both get the query's prefix.
-                vectors = model.embed((t for pair in texts for t in pair), kind="query")
+            case "sts":
+                both = (text for pair in texts for text in pair)
+                vectors = model.embed(both, model.embedder.symmetric_kind)
                 return model.similarity_pairwise(vectors[::2], vectors[1::2]).tolist()
             case "tagging":
                 return [[table[t] for t in tags] for tags in model.tag(e.texts for e in examples)]

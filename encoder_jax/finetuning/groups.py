@@ -157,24 +157,24 @@ class CropFeed(GroupFeed):
         self._templates = templates
         self._prefixes = templates[0].ids([prefix.rstrip() for prefix in prefixes])
         self._rooms = [t.room() - len(p) for t, p in zip(templates, self._prefixes, strict=True)]
-        self._stretches: list[tuple[int, np.ndarray]] = []
+        self._stretches: list[np.ndarray] = []
         short = 0
         for start in range(0, len(documents), _BLOCK):
-            for number, ids in enumerate(
-                templates[0].ids(documents[start : start + _BLOCK]), start
-            ):
+            for ids in templates[0].ids(documents[start : start + _BLOCK]):
                 if len(ids) < _SHORTEST_CROP:
                     short += 1
                     continue
                 parts = np.array_split(
                     np.array(ids, np.int32), -(-len(ids) // (2 * self._rooms[1]))
                 )
-                self._stretches += [(number, part) for part in parts]
-        if len(documents) - short < 2:
-            raise UserError(f"Cropping needs two or more documents of {_SHORTEST_CROP} tokens.")
+                self._stretches += parts
+        if len(self._stretches) < 2:
+            raise UserError(
+                f"Too little text to crop: give documents of {_SHORTEST_CROP} tokens or more."
+            )
         if short:
             log.warning("Left out %s documents of under %d tokens.", f"{short:,}", _SHORTEST_CROP)
-        longest = max(len(part) for _, part in self._stretches)
+        longest = max(map(len, self._stretches))
         query, passage = (
             _row_length(template.max_length - max(0, room - longest))
             for template, room in zip(templates, self._rooms, strict=True)
@@ -183,7 +183,7 @@ class CropFeed(GroupFeed):
         super().__init__(len(self._stretches), batch_size)
 
     def group(self, index: int, rng: np.random.Generator) -> Group:
-        number, ids = self._stretches[index]
+        ids = self._stretches[index]
 
         def crop(side: int, most: int) -> Tokens:
             most = max(1, min(most, self._rooms[side]))
@@ -193,7 +193,7 @@ class CropFeed(GroupFeed):
                 self._prefixes[side] + ids[start : start + size].tolist()
             )
 
-        return Group(crop(0, len(ids) // 2), {number: crop(1, len(ids))}, [number])
+        return Group(crop(0, len(ids) // 2), {index: crop(1, len(ids))}, [index])
 
 
 def _row_length(longest: int) -> int:

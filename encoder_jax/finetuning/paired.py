@@ -49,6 +49,7 @@ class PairedTuning(Tuning):
         source = JudgedSource(data, reading)
         self.documents: list[str] = []
         self.train: Judged | None = None
+        self.has_cut = False
         self.reported = JudgedSource(eval_data, reading).read(split) if eval_data else None
         if source.unlabelled:
             if task.kind == "reranking" or (split and not eval_data):
@@ -59,12 +60,20 @@ class PairedTuning(Tuning):
             if not eval_data and (split or source.has("dev")):
                 self.reported = source.read(split or "dev")
             if not self.reported:
+                self.has_cut = True
                 self.train, self.reported = self.train.cut(config.holdout)
             _refuse_overlap(self.train, self.reported)
         if self.reported:
             extra.require()
         self.source = self.train.name if self.train else str(data)
         super().__init__(model, task, config)
+        earlier = self.base.facts.get("run", {}).get("data", {})
+        if self.has_cut and earlier.get("uncut"):
+            log.warning(
+                "%s was trained on all of its queries. If these are the same, the score on a cut "
+                "of them is too high: give --eval-data.",
+                model,
+            )
 
     def facts(self) -> dict[str, Any]:
         groups = self.train.groups() if self.train else {}
@@ -72,6 +81,7 @@ class PairedTuning(Tuning):
             "examples": sum(len(good) for good, _ in groups.values()) or len(self.documents),
             "fingerprint": paths.fingerprint([*groups.items()] or self.documents),
             "file_fingerprint": self.train.fingerprint if self.train else "",
+            "uncut": bool(self.train) and not self.has_cut,
         }
         return {"task": self.task.name, "source": self.source, "data": data}
 
@@ -117,7 +127,7 @@ class PairedTuning(Tuning):
 
     def _embedder(self, config: TuningConfig, default: Embedder) -> Embedder:
         """The model's own settings, where the config does not choose others."""
-        own = self.base.embedder or default
+        own = self.base.own_embedder() or default
         chosen = {
             "pooling": config.pooling,
             "query_prefix": config.retrieval.query_prefix,

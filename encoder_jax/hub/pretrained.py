@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Literal
 
 from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Architecture, Params
 
@@ -20,6 +21,11 @@ class Embedder:
     passage_prefix: str = ""
     lower_case: bool = False
 
+    @property
+    def symmetric_kind(self) -> Literal["query", "passage"]:
+        """For two texts of a kind, E5 uses the query's prefix, and BGE none."""
+        return "query" if self.passage_prefix else "passage"
+
     @classmethod
     def default(cls, encoder: EncoderConfig) -> "Embedder":
         """Behind a causal mask, only the last token has seen the whole text."""
@@ -35,3 +41,8 @@ class Pretrained:
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)  # About its run, if it is ours.
     embedder: Embedder | None = None
     cannot_embed: str = ""  # Why we would not give the vectors that its authors intend.
+
+    def own_embedder(self) -> Embedder | None:
+        if self.cannot_embed:
+            raise UserError(f"Cannot embed with {self.name}: {self.cannot_embed}")
+        return self.embedder

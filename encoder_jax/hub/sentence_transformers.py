@@ -31,7 +31,8 @@ _PREFIXES_BY_NAME = {
 
 def with_embedder(model: Pretrained, folder: paths.Path) -> Pretrained:
     """A recipe that we cannot follow spoils only `embed`, so it is refused only there."""
-    if not (folder / "modules.json").exists() or model.architecture.heads:
+    has_task = any(head.kind not in ("pair", "rtd") for head in model.architecture.heads)
+    if has_task or not (folder / "modules.json").exists():
         return model
     try:
         return dataclasses.replace(model, embedder=_read(model, folder))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.sequences import Template
+from encoder_jax.data.sequences import Template, Tokens
 from encoder_jax.hub.pretrained import Embedder, Pretrained
 from encoder_jax.inference.labelling import pooled_vectors
 from encoder_jax.inference.runner import Runner
@@ -26,7 +26,11 @@ def embed(
     runner: Runner, template: Template, embedder: Embedder, kind: str, texts: Sequence[str]
 ) -> np.ndarray:
     sequences = template.encode(prefixed(embedder, kind, texts))
-    return pooled_vectors(runner, sequences, embedder.pooling)
+    # GPT-2 adds no special token, so an empty text would have nothing to pool.
+    blank = Tokens([template.tokenizer.id("sep") or 0], [0])
+    return pooled_vectors(
+        runner, [one if one.ids else blank for one in sequences], embedder.pooling
+    )
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -79,10 +79,8 @@ class Model(MtebEncoder):
     @functools.cached_property
     def embedder(self) -> Embedder:
         """The settings of `embed`."""
-        if reason := self._pretrained.cannot_embed:
-            raise UserError(f"Cannot embed with {self.name}: {reason}")
-        if self._pretrained.embedder:
-            return self._pretrained.embedder
+        if own := self._pretrained.own_embedder():
+            return own
         runtime.log.warning("%s was not trained as an embedder, so expect poor vectors.", self.name)
         return Embedder.default(self.config)
 
@@ -266,7 +264,7 @@ class Model(MtebEncoder):
 
     def with_embedder(self, **changes: Any) -> "Model":
         """The same weights with other `embedder` settings, such as `pooling="first"`."""
-        own = self._pretrained.embedder or Embedder.default(self.config)
+        own = self._pretrained.own_embedder() or Embedder.default(self.config)
         embedder = settings.build(Embedder, dataclasses.asdict(own) | changes)
         limit, length = self.config.max_length, embedder.max_length
         require(8 <= length <= limit, "max_length", length, f"from 8 to the model's {limit}")

@@ -18,9 +18,11 @@ class MtebEncoder:
     def encode(
         self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: Any = None, **_: Any
     ) -> np.ndarray:
-        """For `mteb`; call `embed` yourself. A symmetric task's texts are all queries, as in E5."""
+        """For `mteb`; call `embed` yourself."""
         model, texts = cast("Model", self), [text for batch in inputs for text in batch["text"]]
-        return model.embed(texts, kind="passage" if prompt_type == "document" else "query")
+        if prompt_type is None:
+            return model.embed(texts, model.embedder.symmetric_kind)
+        return model.embed(texts, "query" if prompt_type == "query" else "passage")
 
     def similarity(self, first: Any, second: Any) -> np.ndarray:
         """Of each in `first` with each in `second`: the cosine, unless the model says dot."""

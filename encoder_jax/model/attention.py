@@ -8,7 +8,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.model import splash
 from encoder_jax.model.config import EncoderConfig
 from encoder_jax.model.kernels import Kernel, Reach, xla_attention
-from encoder_jax.model.layers import Linear
+from encoder_jax.model.layers import Linear, take
 from encoder_jax.model.partition import target
 from encoder_jax.model.positions import relative_bias, rotate
 
@@ -37,7 +37,9 @@ class Attention(nnx.Module):
         self.value = Linear(config, square, ("width", "inner"), rngs)
         self.output = Linear(config, square, ("inner", "width"), rngs, scale=output_scale)
 
-    def __call__(self, x_BTH: jax.Array, inputs: Inputs, relative: jax.Array | None) -> jax.Array:
+    def __call__(
+        self, x_BTH: jax.Array, inputs: Inputs, relative: jax.Array | None, slots: jax.Array | None
+    ) -> jax.Array:
         config = self.config
         kernel = choose_kernel(config, x_BTH.shape[1])
         # With relative positions a score is the sum of three terms.
@@ -55,7 +57,7 @@ class Attention(nnx.Module):
         else:
             bias = relative_bias(q, k, queries(relative), self._split(self.key(relative)), config)
             out_BATD = xla_attention(q, k, v, inputs.segments, self.reach, bias)
-        return self.output(out_BATD.swapaxes(1, 2).reshape(x_BTH.shape))
+        return self.output(take(out_BATD.swapaxes(1, 2).reshape(x_BTH.shape), slots))
 
     def _split(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:-1], self.config.heads, -1).swapaxes(-2, -3)

@@ -23,8 +23,8 @@ def parameter_count(blueprint: Blueprint, config: EncoderConfig, prefix: str = "
     )
 
 
-def stack_flops(config: EncoderConfig, length: int) -> int:
-    """For one row of `length` positions."""
+def stack_flops(config: EncoderConfig, length: int, slots: int | None = None) -> int:
+    """For one row of `length` positions, of which the last block finishes `slots`, or all."""
     width = config.width
     per_token = config.conv_kernel * width * width
     if config.table_width != width:
@@ -36,7 +36,8 @@ def stack_flops(config: EncoderConfig, length: int) -> int:
         if config.positions == "relative":
             # Projecting the relative table is paid once a batch, not per row, and is left out.
             per_token += 2 * width * 2 * min(length, config.relative_buckets)
-    return 2 * per_token * length
+    finishing = width * (width + (3 if config.gated else 2) * config.mlp_width)
+    return 2 * (per_token * length - finishing * (length - (slots or length)))
 
 
 def language_head_flops(config: EncoderConfig) -> int:

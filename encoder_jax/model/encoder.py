@@ -8,8 +8,20 @@ from encoder_jax.batch import Inputs
 from encoder_jax.model import splash
 from encoder_jax.model.attention import Attention
 from encoder_jax.model.config import EncoderConfig
-from encoder_jax.model.layers import Keys, LayerNorm, Linear, activate, dropout, fold, random_weight
+from encoder_jax.model.layers import (
+    Keys,
+    LayerNorm,
+    Linear,
+    activate,
+    dropout,
+    fold,
+    random_weight,
+    take,
+)
 from encoder_jax.model.partition import shard_rows
+
+# [B, K] positions. The last block finishes only these, where no others will be read.
+Slots = jax.Array | None
 
 _policies = jax.checkpoint_policies
 REMAT_POLICIES = {
@@ -70,23 +82,21 @@ class Block(nnx.Module):
         self.mlp_norm = LayerNorm(config, config.width)
 
     def __call__(
-        self, x: jax.Array, inputs: Inputs, relative: jax.Array | None, keys: Keys
+        self, x: jax.Array, inputs: Inputs, relative: jax.Array | None, keys: Keys, slots: Slots
     ) -> jax.Array:
-        def attend(x: jax.Array) -> jax.Array:
-            return dropout(
-                self.attention(x, inputs, relative), self.config, "attention", fold(keys, 0)
-            )
+        attended = self.attention(self._before(self.attention_norm, x), inputs, relative, slots)
+        x = take(x, slots) + dropout(attended, self.config, "attention", fold(keys, 0))
+        x = self._after(self.attention_norm, x)
+        transformed = self.mlp(self._before(self.mlp_norm, x))
+        return self._after(
+            self.mlp_norm, x + dropout(transformed, self.config, "mlp", fold(keys, 1))
+        )
 
-        def transform(x: jax.Array) -> jax.Array:
-            return dropout(self.mlp(x), self.config, "mlp", fold(keys, 1))
+    def _before(self, norm: LayerNorm | None, x: jax.Array) -> jax.Array:
+        return norm(x) if norm and self.config.norm == "pre" else x
 
-        for branch, norm in (attend, self.attention_norm), (transform, self.mlp_norm):
-            if norm is None:
-                x = x + branch(x)
-            else:
-                x = x + branch(norm(x)) if self.config.norm == "pre" else norm(x + branch(x))
-            x = shard_rows(x)
-        return x
+    def _after(self, norm: LayerNorm | None, x: jax.Array) -> jax.Array:
+        return shard_rows(norm(x) if norm and self.config.norm == "post" else x)
 
 
 class Convolution(nnx.Module):
@@ -99,7 +109,7 @@ class Convolution(nnx.Module):
         self.norm = LayerNorm(config, config.width)
 
     def __call__(
-        self, x_BTH: jax.Array, block_output: jax.Array, segments_BT: jax.Array
+        self, x_BTH: jax.Array, block_output: jax.Array, segments_BT: jax.Array, slots: Slots
     ) -> jax.Array:
         size, length = self.config.conv_kernel, x_BTH.shape[1]
         edges = ((0, 0), (size // 2, size // 2))
@@ -109,7 +119,7 @@ class Convolution(nnx.Module):
             for i in range(size)
         ]
         mixed = activate(self.config.activation, self.taps(jnp.concatenate(neighbours, axis=-1)))
-        return self.norm(block_output + mixed)
+        return self.norm(block_output + take(mixed, slots))
 
 
 class Stack(nnx.Module):
@@ -131,7 +141,9 @@ class Stack(nnx.Module):
         self.blocks = nnx.List([Block(config, layer, rngs) for layer in range(config.layers)])
         self.final_norm = LayerNorm(config, width) if config.norm == "pre" else None
 
-    def __call__(self, x_BTE: jax.Array, inputs: Inputs, keys: Keys = None) -> list[jax.Array]:
+    def __call__(
+        self, x_BTE: jax.Array, inputs: Inputs, keys: Keys = None, slots: Slots = None
+    ) -> list[jax.Array]:
         """The input to the first block, then each block's output. The last has the final norm."""
         config = self.config
         x = self.embedding_norm(x_BTE) if self.embedding_norm else x_BTE.astype(config.dtype)
@@ -144,9 +156,10 @@ class Stack(nnx.Module):
         if config.remat != "none":
             run = jax.checkpoint(run, policy=REMAT_POLICIES[config.remat])
         for layer, block in enumerate(self.blocks):
-            x = run(block, states[-1], inputs, relative, fold(keys, layer))
+            own = slots if layer == config.layers - 1 else None
+            x = run(block, states[-1], inputs, relative, fold(keys, layer), own)
             if layer == 0 and self.convolution:
-                x = self.convolution(states[0], x, inputs.segments)
+                x = self.convolution(states[0], x, inputs.segments, own)
             states.append(x)
         return [*states[:-1], self.final_norm(x)] if self.final_norm else states
 
@@ -163,8 +176,8 @@ class Encoder(nnx.Module):
             Linear(config, square, ("width", None), rngs, bias=True) if config.pooler else None
         )
 
-    def __call__(self, inputs: Inputs, keys: Keys = None) -> jax.Array:
-        return self.layer_outputs(inputs, keys)[-1]
+    def __call__(self, inputs: Inputs, keys: Keys = None, slots: Slots = None) -> jax.Array:
+        return self.stack(self.embeddings(inputs), inputs, keys, slots)[-1]
 
     def layer_outputs(self, inputs: Inputs, keys: Keys = None) -> list[jax.Array]:
         """`layers + 1` arrays, numbered like `hidden_states` in `transformers`."""

@@ -79,6 +79,11 @@ class LayerNorm(nnx.Module):
         return (y if self.bias is None else y + self.bias[...]).astype(self.dtype)
 
 
+def take(x_BT: jax.Array, slots_BK: jax.Array | None) -> jax.Array:
+    """Gathers positions from a [B, T] or [B, T, H] array. None is all of them."""
+    return x_BT if slots_BK is None else jax.vmap(lambda row, slots: row[slots])(x_BT, slots_BK)
+
+
 def fold(keys: Keys, tag: int) -> Any:
     """Derives an independent key for each row."""
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, tag)

@@ -152,11 +152,6 @@ class Objective(Trainable):
         return cost.stack_flops(self.model, length) + head
 
 
-def take(x_BT: jax.Array, slots_BK: jax.Array) -> jax.Array:
-    """Gathers positions from a [B, T] or [B, T, H] array."""
-    return jax.vmap(lambda row, slots: row[slots])(x_BT, slots_BK)
-
-
 @jax.custom_vjp
 def token_loss(logits_BKV: jax.Array, targets_BK: jax.Array) -> jax.Array:
     """Cross-entropy in nats at each slot."""

@@ -8,10 +8,10 @@ from encoder_jax.batch import Batch, Vocabulary
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, Network, cost
 from encoder_jax.model.config import PAIR_HEAD
-from encoder_jax.model.layers import Keys
+from encoder_jax.model.layers import Keys, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives import masking
-from encoder_jax.objectives.base import Example, Objective, ObjectiveConfig, Term, take, token_loss
+from encoder_jax.objectives.base import Example, Objective, ObjectiveConfig, Term, token_loss
 
 
 class MaskedLM(Objective):

@@ -12,9 +12,9 @@ from encoder_jax.model import EncoderConfig, Network, cost
 from encoder_jax.model.config import RTD_HEAD, VOCABULARY_TILE
 from encoder_jax.model.encoder import Embeddings, Stack
 from encoder_jax.model.heads import LanguageHead
-from encoder_jax.model.layers import Keys, fold
+from encoder_jax.model.layers import Keys, fold, take
 from encoder_jax.model.network import Architecture, Params
-from encoder_jax.objectives.base import Example, Term, take, token_loss
+from encoder_jax.objectives.base import Example, Term, token_loss
 from encoder_jax.objectives.mlm import MaskedLM
 
 

@@ -69,12 +69,8 @@ def index(
             folder.fill(manifest, passages, work)
             exact = method == "exact" or (method == "auto" and manifest["rows"] <= MOST_EXACT)
             _write_search_files(folder, exact)
-            sizes = paths.file_sizes(folder.path)
-            manifest |= {
-                "exact": exact,
-                "sizes": {n: sizes[n] for n in (_CHUNKS, _OFFSETS, _FAISS)},
-            }
-            folder.write(manifest | {"finished": True})
+            manifest["exact"] = exact
+            folder.finish(manifest, _OFFSETS, _FAISS)
         (folder.path / VECTORS).unlink(missing_ok=True)  # FAISS has its own copy.
     counts = {"texts": manifest["texts"], "chunks": manifest["rows"], "exact": manifest["exact"]}
     return {"folder": str(out), **counts}
@@ -147,7 +143,7 @@ class Index:
             self._built = faiss.read_index(str(self._folder.path / _FAISS))
             self._ends = np.load(self._folder.path / _OFFSETS, mmap_mode="r")
         except (RuntimeError, ValueError):
-            raise self._damaged(f"{_FAISS} or {_OFFSETS}") from None
+            raise self._folder.damaged(f"{_FAISS} or {_OFFSETS}") from None
 
     def search(
         self,
@@ -191,7 +187,7 @@ class Index:
                 try:
                     yield Hit(score=score, **json.loads(file.readline()))
                 except (ValueError, TypeError):
-                    raise self._damaged(_CHUNKS) from None
+                    raise self._folder.damaged(_CHUNKS) from None
 
     def _sound_manifest(self) -> dict[str, Any]:
         path, manifest = self._folder.path, self._folder.manifest()
@@ -204,14 +200,5 @@ class Index:
                 f"The index in {path} is unfinished, at {manifest['done']:,} of "
                 f"{manifest['texts']:,} texts. Repeat the `index` command to resume it."
             )
-        sizes = paths.file_sizes(path)
-        for name, size in manifest["sizes"].items():
-            if sizes.get(name) != size:
-                raise self._damaged(name)
+        self._folder.require_whole(manifest)
         return manifest
-
-    def _damaged(self, name: str) -> UserError:
-        return UserError(
-            f"{name} in {self._folder.path} is missing, cut short or damaged. Copy the index "
-            "again, or build a new one."
-        )

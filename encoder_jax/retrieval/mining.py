@@ -46,7 +46,7 @@ def mine(
         judge.rerank_each([])  # A wrong model is refused before the corpus is embedded.
     queries, numbers = list(groups), {text: index for index, text in enumerate(passages)}
     found = ranking.by_vectors(embedder, queries, passages, min(last, len(passages)))
-    known = [{numbers.get(text) for texts in groups[query] for text in texts} for query in queries]
+    known = [_known(*groups[q], own, passages) for q, own in zip(queries, found, strict=True)]
     rng = np.random.default_rng(seed)
     # A cross-encoder is slow, so it sees twice the number wanted and not the whole range.
     drawn = [
@@ -73,6 +73,13 @@ def mine(
         "negatives": sum(min(count, len(own)) for own in drawn),
         "rejected": candidates - sum(map(len, drawn)),
     }
+
+
+def _known(
+    good: list[str], bad: list[str], found: ranking.Ranking, passages: list[str]
+) -> set[int]:
+    """A corpus may hold a positive with its title in front."""
+    return {i for i, _ in found if passages[i] in bad or passages[i].endswith(tuple(good))}
 
 
 def _doubted(

@@ -49,7 +49,7 @@ def embed(
     with folder.claimed(opened, passages, kind=kind) as manifest:
         if not manifest["finished"]:
             folder.fill(manifest, passages, work)
-            folder.write(manifest | {"finished": True})
+            folder.finish(manifest, VECTORS)
     return {"folder": str(out), "texts": manifest["texts"], "width": manifest["width"]}
 
 
@@ -68,6 +68,23 @@ class VectorFolder:
 
     def write(self, manifest: dict[str, Any]) -> None:
         paths.write_json(self.path / MANIFEST, manifest)
+
+    def finish(self, manifest: dict[str, Any], *names: str) -> None:
+        sizes = paths.file_sizes(self.path)
+        own = {name: sizes[name] for name in (self.lines.name, *names)}
+        self.write(manifest | {"finished": True, "sizes": own})
+
+    def require_whole(self, manifest: dict[str, Any]) -> None:
+        sizes = paths.file_sizes(self.path)
+        for name, size in manifest["sizes"].items():
+            if sizes.get(name) != size:
+                raise self.damaged(name)
+
+    def damaged(self, name: str) -> UserError:
+        return UserError(
+            f"{name} in {self.path} is missing, cut short or damaged. Copy the folder again, or "
+            "make a new one."
+        )
 
     @contextlib.contextmanager
     def claimed(self, model: Model, passages: Passages, **options: Any) -> Iterator[dict[str, Any]]:
@@ -100,6 +117,7 @@ class VectorFolder:
                     f"{MANIFEST} shows. Repeat the first command, or choose a new --out."
                 )
             if manifest["finished"]:
+                self.require_whole(manifest)
                 log.info("%s is already finished.", self.path)
             yield manifest
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from encoder_jax.batch import Array, Inputs
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.sequences import Template, Tokens
-from encoder_jax.model import Network, cost
-from encoder_jax.model.layers import Keys, drop, fold
+from encoder_jax.model import EncoderConfig, Network, cost
+from encoder_jax.model.layers import Keys, drop, fold, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.model.partition import shard_rows
 from encoder_jax.objectives.base import Term, Trainable
@@ -74,16 +74,22 @@ class Task(Trainable):
         given = example.inputs, example.features
         inputs, x = jax.tree.map(lambda rows: unstack(rows, self.parts), given)
         dropout = unstack_keys(dropout, self.parts)
-        x = network.encoder(inputs, fold(dropout, 0)) if x is None else x
-        if self.head.pooling != "tokens":
-            x = pool(x, inputs, example.targets.shape[1], self.head.pooling)
+        pooling, count = self.head.pooling, example.targets.shape[1]
+        if x is None:
+            x = encoded(network, inputs, fold(dropout, 0), count, pooling)
+        elif pooling != "tokens":  # A frozen encoder's features are pooled already.
+            x = take(x, _places(inputs, count, "first"))
         x = drop(x, self.model.dropout, fold(dropout, 1))
         return self.score(network.label_logits(self.head.kind, x), example._replace(inputs=inputs))
 
     def flops(self, length: int) -> int:
         """A pooled head is billed once a row, which is too little to matter."""
         scored = length if self.head.pooling == "tokens" or self.frozen else self.parts
-        stack = 0 if self.frozen else cost.stack_flops(self.model, length // self.parts)
+        stack = (
+            0
+            if self.frozen
+            else sequence_flops(self.model, length // self.parts, self.head.pooling)
+        )
         return self.parts * stack + scored * cost.label_head_flops(self.model, self.head)
 
     def rate(self, name: str) -> float:
@@ -113,16 +119,27 @@ def members(inputs: Inputs, count: int) -> jax.Array:
     return inputs.segments[:, None] == jnp.arange(1, count + 1)[:, None]
 
 
-def pool(x_BTH: jax.Array, inputs: Inputs, count: int, pooling: str) -> jax.Array:
-    """A vector for each of a row's `count` examples."""
+def encoded(network: Network, inputs: Inputs, keys: Keys, count: int, pooling: str) -> jax.Array:
+    """A float32 vector for each of a row's `count` examples, or else the outputs at its tokens."""
+    if pooling == "tokens":
+        return network.encoder(inputs, keys)
+    if pooling != "mean":
+        return network.encoder(inputs, keys, _places(inputs, count, pooling)).astype(jnp.float32)
+    inside_BKT = members(inputs, count).astype(jnp.float32)
+    shares_BKT = inside_BKT / jnp.maximum(inside_BKT.sum(-1, keepdims=True), 1)
+    return jnp.einsum(
+        "bkt,bth->bkh", shares_BKT, network.encoder(inputs, keys), precision="highest"
+    )
+
+
+def _places(inputs: Inputs, count: int, pooling: str) -> jax.Array:
     inside_BKT = members(inputs, count)
-    sizes_BK1 = inside_BKT.sum(-1, keepdims=True)
-    if pooling == "mean":
-        shares_BKT = inside_BKT / jnp.maximum(sizes_BK1, 1)
-    else:
-        wanted = sizes_BK1 - 1 if pooling == "last" else 0
-        shares_BKT = inside_BKT & (inputs.positions[:, None] == wanted)
-    return jnp.einsum("bkt,bth->bkh", shares_BKT.astype(jnp.float32), x_BTH, precision="highest")
+    return inside_BKT.argmax(-1) + (pooling == "last") * jnp.maximum(inside_BKT.sum(-1) - 1, 0)
+
+
+def sequence_flops(model: EncoderConfig, length: int, pooling: str) -> int:
+    """One pooled position is billed, though a packed row has a few."""
+    return cost.stack_flops(model, length, length if pooling in ("tokens", "mean") else 1)
 
 
 def present(batch: TaskBatch) -> jax.Array:

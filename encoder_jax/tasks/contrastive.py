@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from encoder_jax.batch import Array, Inputs
-from encoder_jax.model import Network, cost
+from encoder_jax.model import Network
 from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.model.layers import Keys, fold
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives.base import Coupled, Term, token_loss
-from encoder_jax.tasks.base import layer_rate, pool, unstack, unstack_keys
+from encoder_jax.tasks.base import encoded, layer_rate, sequence_flops, unstack, unstack_keys
 
 ABSENT = -1
 
@@ -63,7 +63,7 @@ class Contrastive(Coupled):
 
         def vectors(columns: slice, count: int, keys: Keys) -> jax.Array:
             inputs = Inputs(*(unstack(x[:, columns], count) for x in example.inputs))
-            x = pool(network.encoder(inputs, unstack_keys(keys, count)), inputs, 1, self.pooling)
+            x = encoded(network, inputs, unstack_keys(keys, count), 1, self.pooling)
             x = x.reshape(-1, count, x.shape[-1])
             return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
 
@@ -101,8 +101,8 @@ class Contrastive(Coupled):
 
     def flops(self, length: int) -> int:
         """Without the similarities, and without the second forward pass of gradient caching."""
-        passages = self.shape.size * cost.stack_flops(self.model, self.shape.passage)
-        return cost.stack_flops(self.model, self.shape.query) + passages
+        passages = self.shape.size * sequence_flops(self.model, self.shape.passage, self.pooling)
+        return sequence_flops(self.model, self.shape.query, self.pooling) + passages
 
     def rate(self, name: str) -> float:
         return layer_rate(name, self.model.layers, self.layer_decay)

@@ -10,7 +10,7 @@ from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.model.layers import Keys, drop, fold
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives.base import Term, Trainable, token_loss
-from encoder_jax.tasks.base import layer_rate, pool, unstack, unstack_keys
+from encoder_jax.tasks.base import encoded, layer_rate, sequence_flops, unstack, unstack_keys
 from encoder_jax.tasks.contrastive import ABSENT, GroupBatch, GroupShape
 
 
@@ -40,7 +40,7 @@ class Reranking(Trainable):
         size = self.shape.size
         inputs = Inputs(*(unstack(x, size) for x in example.inputs))
         dropout = unstack_keys(dropout, size)
-        x = pool(network.encoder(inputs, fold(dropout, 0)), inputs, 1, self.head.pooling)
+        x = encoded(network, inputs, fold(dropout, 0), 1, self.head.pooling)
         x = drop(x, self.model.dropout, fold(dropout, 1))
         logits_BG = network.label_logits(self.head.kind, x).reshape(-1, size)
         real_BG = example.passages != ABSENT
@@ -53,7 +53,7 @@ class Reranking(Trainable):
         return {"task_loss": loss, "accuracy": Term.over(offered_BG.argmax(-1) == 0, real_BG[:, 0])}
 
     def flops(self, length: int) -> int:
-        stack = cost.stack_flops(self.model, self.shape.passage)
+        stack = sequence_flops(self.model, self.shape.passage, self.head.pooling)
         return self.shape.size * (stack + cost.label_head_flops(self.model, self.head))
 
     def rate(self, name: str) -> float:

@@ -37,6 +37,16 @@ def test_only_a_bidirectional_model_sees_ahead(causal):
     assert np.array_equal(hidden[0, :3], hidden[1, :3]) == causal
 
 
+@pytest.mark.parametrize(("block", "layers"), [("modernbert", 2), ("deberta", 1)])
+def test_finishing_only_some_positions_changes_none_of_them(block, layers):
+    blueprint, params = random_network(lambda rngs: Encoder(small(block, layers=layers), rngs))
+    inputs, slots = batch_of([[A, B]], 24).inputs, np.array([[7, 0, 19]])
+    whole, part = jax.jit(
+        lambda p: [blueprint.assemble(p)(inputs, None, s) for s in (None, slots)]
+    )(params)
+    assert_close(part, whole[:, slots[0]], 1e-5)
+
+
 def test_a_position_past_the_table_is_not_clamped():
     assert np.isnan(encode(small(max_length=8), batch_of([[B]], 16).inputs)).any()
 

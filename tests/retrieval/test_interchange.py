@@ -30,7 +30,7 @@ def test_a_trained_embedder_takes_its_prefixes_along(model, tmp_path):
 
 @pytest.mark.parametrize(("family", "pooling"), [("bert", "first"), ("gpt2", "last")])
 def test_settings_survive_both_libraries(tmp_path, family, pooling):
-    save_random(tmp_path / "bare", family, "Model")
+    save_random(tmp_path / "bare", family, "ForPreTraining" if family == "bert" else "Model")
     ours = encoder_jax.load(tmp_path / "bare").with_embedder(
         pooling=pooling, normalize=False, query_prefix="cat: ", max_length=20, similarity="dot"
     )
@@ -52,6 +52,8 @@ def test_e5_gets_its_prefixes_and_an_unknown_recipe_is_refused(model, tmp_path):
     (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode": "max"}))
     with pytest.raises(UserError, match="its pooling is max"):
         encoder_jax.load(folder).embed(["owl"])
+    with pytest.raises(UserError, match="its pooling is max"):
+        encoder_jax.load(folder).with_embedder(max_length=16)
 
 
 def test_large_logits_stay_apart(tmp_path):

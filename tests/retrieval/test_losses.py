@@ -160,5 +160,7 @@ def test_crops_come_from_the_whole_of_one_document():
     seen = [set(), set()]
     for batch in map(feed.training(PHASE, np.arange(4)), range(20)):
         for tokens, (number,) in zip(batch.inputs.tokens, batch.passages, strict=True):
-            seen[number].update(set(tokens.tolist()) - set(TOKENIZER.special_ids))
+            seen[int(number == feed.count - 1)].update(
+                set(tokens.tolist()) - set(TOKENIZER.special_ids)
+            )
     assert seen == list(map(set, template.ids(texts)))

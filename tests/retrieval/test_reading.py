@@ -60,7 +60,7 @@ def test_other_layouts_of_the_same_pairs(tmp_path):
     [
         ([("query", "pos"), ("a", "b"), ("c", " ")], "line 3: 'pos' is empty"),
         ([("query", "pos"), ("a", "b"), ("c",)], "line 3: the row has 1 cells"),
-        ([("query", "pos", "score"), ("a", "b", 0.4)], "line 2: 'score' is 0.4"),
+        ([("query", "passage", "score"), ("a", "b", 0.4)], "line 2: 'score' is 0.4"),
         ([("query", "pos", "label"), ("a", "b", 0)], "no query with a positive"),
         ([("left", "right"), ("a", "b")], "The columns are 'left', 'right'"),
     ],
@@ -131,3 +131,30 @@ def test_the_sts_benchmarks_own_file(tmp_path):
     lead = "main-news\tMSRpar\t2012test\t0001\t"
     (tmp_path / "sts-test.csv").write_text(f'{lead}2.500\t"A, b\tc\n{lead}5.0\td\te\tnote\tnote\n')
     assert contents(tmp_path, "sts", "test") == [(('"A, b', "c"), 2.5), (("d", "e"), 5.0)]
+
+
+def test_pairs_are_never_taken_for_plain_text(tmp_path):
+    (tmp_path / "pairs.txt").write_text("query\tpositive\na\tb\n")
+    (tmp_path / "pairs.json").write_text('[\n{"query": "a", "positive": "b", "score": 0.9}\n]')
+    mined = write(tmp_path / "mined.txt", [{"query": "a", "pos": ["b"]}])
+    for file in tmp_path / "pairs.txt", tmp_path / "pairs.json", mined:
+        assert not JudgedSource(file).unlabelled and groups(file) == {"a": (["b"], [])}
+    assert not JudgedSource(tmp_path).unlabelled
+    (tmp_path / "plain.txt").write_text("Query: is this prose?\n")
+    assert JudgedSource(tmp_path / "plain.txt").unlabelled
+
+
+def test_a_column_of_labels_is_not_overlooked(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("query,passage,good\nq,yes,1\nq,no,0\n")
+    assert groups(tmp_path / "a.csv", label_columns="good") == {"q": (["yes"], ["no"])}
+    groups(tmp_path / "a.csv")
+    assert "Is 'good' the --label-column?" in caplog.text
+    (tmp_path / "a.csv").write_text("q,yes,1\nq,no,0\n")
+    with pytest.raises(UserError, match="column 3 is 1"):
+        groups(tmp_path / "a.csv", header=False)
+
+
+@pytest.mark.parametrize("content", ['text\n"a\nb"\nc; d\n', ',text\n0,"a\nb"\n1,c; d\n'])
+def test_a_table_with_one_column(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    assert [passage.text for passage in Passages(tmp_path / "a.csv")] == ["a\nb", "c; d"]

@@ -37,7 +37,7 @@ _LABELS = {
 }
 _CLASSES = ["goldlabel", "label labels", "class category target sentiment quality isduplicate tags"]
 _OPTION = re.compile(r"(option|choice|ending|warrant|answer)(\d+|[a-z])|[a-h]")
-_BOOKKEEPING = re.compile(r"id|idx|index|uid|unnamed\d*")
+BOOKKEEPING = re.compile(r"id|idx|index|uid|unnamed\d*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +95,7 @@ def detect(cells: Mapping[str, Any], kind: str, given: Columns, where: str) -> C
         text = tuple(
             name
             for key, name in names.items()
-            if name not in label + options and not _BOOKKEEPING.fullmatch(key)
+            if name not in label + options and not BOOKKEEPING.fullmatch(key)
         )
         if len(text) != 1:
             raise refuse("no column is plainly the text", "text")

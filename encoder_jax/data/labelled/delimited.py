@@ -15,6 +15,7 @@ from encoder_jax.runtime import log
 _SEPARATORS = "\t;,|"
 _LINES_TO_FIND_THE_SEPARATOR = 50
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_TEXT_HEADER = re.compile(r',?"?text"?', re.IGNORECASE)  # Alone, or after pandas's nameless index.
 
 Record = tuple[int, list[str]]  # The line on which it starts, and its cells.
 
@@ -28,6 +29,8 @@ def read_delimited(
         separator, lines = declared[1], ["", *lines[1:]]
     else:
         separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+        if header is None and _TEXT_HEADER.fullmatch(lines[0]):
+            separator = ","
     records = _tabbed(lines, name) if separator == "\t" else list(_quoted(lines, separator, name))
     numbered = header is not None and not header
     if header is None or (records and "label" in records[0][1]):
@@ -100,6 +103,8 @@ def _even(records: list[Record]) -> bool:
 def _without_title(records: list[Record], name: str) -> list[Record]:
     if not records:
         raise UserError(f"{name} is empty.")
+    if _TEXT_HEADER.fullmatch(",".join(records[0][1])):
+        return records
     filled = (sum(bool(cell.strip()) for cell in cells) for _, cells in records[:5])
     first = next((index for index, count in enumerate(filled) if count > 1), 0)
     if first:

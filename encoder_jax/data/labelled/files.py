@@ -71,7 +71,7 @@ def read_rows(
         yield from _read_json(lines, name)
     elif task.kind == "tagging" and suffix != ".csv" and is_conll(lines):
         yield from read_conll(lines, name, faults)
-    elif _STS_ROW.match(first):  # It has no header, and some rows end in notes on their source.
+    elif header is None and _STS_ROW.match(first):  # Some rows end in notes on their source.
         cut = ["\t".join(line.split("\t")[: len(_STS_COLUMNS)]) for line in lines]
         yield from read_delimited(cut, name, faults, _STS_COLUMNS)
     else:
