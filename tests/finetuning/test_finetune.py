@@ -79,6 +79,7 @@ def test_a_long_sentence_is_scored_whole(tuned, tmp_path):
     assert set(tags[-20:]) == set(joined["tags"])
 
 
+@pytest.mark.slow
 def test_resuming_gives_the_same_weights_and_another_run_is_refused(trained, tmp_path):
     data = write_splits(tmp_path / "data", "classification")
     config = quick(steps=60, checkpoint_every=25, keep_checkpoints=0, model__dropout=0.1)

@@ -99,7 +99,13 @@ def test_a_setting_with_no_equivalent_is_refused_by_name(tmp_path, name, changes
     [
         ("modernbert-decoder", "ForCausalLM", "mlm", None),
         ("bert", "Model", "causal", "has no language head"),
-        ("deberta-v3", "ForMaskedLM", "rtd", "has no generator or rtd head"),
+        pytest.param(
+            "deberta-v3",
+            "ForMaskedLM",
+            "rtd",
+            "has no generator or rtd head",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_continuing_with_any_objective(

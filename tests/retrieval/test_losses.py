@@ -84,7 +84,8 @@ def group_batch(shape, rows=16):
     return GroupBatch(inputs, passages, passages[:, :1])
 
 
-def test_loss_and_gradients_are_the_same_on_eight_devices_and_with_caching():
+@pytest.mark.parametrize("passes", [pytest.param(1, marks=pytest.mark.slow), 2])
+def test_loss_and_gradients_are_the_same_on_eight_devices_and_with_caching(passes):
     task, batch = contrastive(two_way=True, dropout=0.1), group_batch(SHAPE)
     _, params = random_network(task.build)
 
@@ -100,8 +101,7 @@ def test_loss_and_gradients_are_the_same_on_eight_devices_and_with_caching():
     expected = on(1, 1)
     assert expected[1]["task_loss"].size == 15
     assert np.abs(expected[0]["encoder/embeddings/tokens"]).max() > 1e-2
-    for devices, passes in (8, 1), (8, 2):
-        assert_close(on(devices, passes), expected, 1e-5)
+    assert_close(on(8, passes), expected, 1e-5)
 
 
 @pytest.mark.slow

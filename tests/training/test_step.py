@@ -56,13 +56,13 @@ def reference(case):
 @pytest.mark.parametrize(
     ("case", "shape", "passes"),
     [
-        ("mlm", (8, 1, 1), 1),
+        pytest.param("mlm", (8, 1, 1), 1, marks=pytest.mark.slow),
         ("mlm", (1, 8, 1), 1),
         ("mlm", (1, 1, 8), 1),
-        ("mlm", (1, 1, 1), 4),
+        pytest.param("mlm", (1, 1, 1), 4, marks=pytest.mark.slow),
         ("mlm", (8, 1, 1), 2),
         ("rtd", (2, 2, 2), 2),
-        ("causal", (2, 2, 2), 1),
+        pytest.param("causal", (2, 2, 2), 1, marks=pytest.mark.slow),
         ("dropout", (2, 2, 2), 2),
     ],
     ids=str,
