@@ -93,7 +93,8 @@ def get_config() -> ConfigDict:
     mesh.data = 0  # 0 takes the devices that the other two leave.
     mesh.fsdp = 1
     mesh.tensor = 1
-    config.microbatch_tokens = 0  # The most rows × seq_len on a device at once. 0 is no limit.
+    # The most rows × seq_len on a device at once. 0 is 2,048 on a CPU, and no limit elsewhere.
+    config.microbatch_tokens = 0
     config.tpu = ""  # The slice that the recipe is sized for: the default for `plan`.
 
     config.checkpoint_every = 10_000  # Steps. 0 turns this trigger off, as for those below.

@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from encoder_jax.batch import Inputs
 from encoder_jax.data.sequences import Tokens, place
 from encoder_jax.model.network import Architecture, Blueprint, Params
-from encoder_jax.model.partition import MESH_AXES, ROW_AXES
+from encoder_jax.model.partition import MESH_AXES, ROW_AXES, compiler_options
 from encoder_jax.runtime import progress_bar
 
 _SHORT_ROW, _ROW, _LONG_ROW = 32, 128, 512
@@ -34,7 +34,12 @@ class Runner:
             params[name] = jax.device_put(weight, whole).block_until_ready()
         self._batch_tokens = batch_tokens or (2048 if devices[0].platform == "cpu" else 16384)
         rows = NamedSharding(self._mesh, PartitionSpec(ROW_AXES))
-        self._encode = jax.jit(self._outputs, static_argnums=(2, 3), in_shardings=(whole, rows))
+        self._encode = jax.jit(
+            self._outputs,
+            static_argnums=(2, 3),
+            in_shardings=(whole, rows),
+            compiler_options=compiler_options(self._mesh),
+        )
         self._score = jax.jit(self._head_outputs, static_argnums=2)
 
     def encode(

@@ -7,7 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from encoder_jax.model.precision import contract
+from encoder_jax.model.precision import contract, cpu_barrier
+
+# Smaller blocks save arithmetic, but lose more than that to overhead.
+_SMALLEST_BLOCK = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +49,9 @@ def xla_attention(
     reach: Reach,
     bias_BATT: jax.Array | None = None,
 ) -> jax.Array:
-    length = q_BATD.shape[2]
-    if bias_BATT is None and reach.radius and length > 4 * reach.radius:
-        return _banded_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach, reach.radius)
+    length, block = q_BATD.shape[2], max(reach.radius or 0, _SMALLEST_BLOCK)
+    if bias_BATT is None and reach.radius and length > 4 * block:
+        return _banded_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach, block)
     distance_TT = jnp.arange(length)[:, None] - jnp.arange(length)
     mask_BTT = (segments_BT[:, :, None] == segments_BT[:, None]) & reach.allows(distance_TT)
     return _attend(q_BATD, k_BATD, v_BATD, mask_BTT[:, None], bias_BATT)
@@ -57,11 +60,43 @@ def xla_attention(
 def _attend(
     q: jax.Array, k: jax.Array, v: jax.Array, mask: jax.Array, bias: jax.Array | None = None
 ) -> jax.Array:
-    dtype, lead = q.dtype.name, "ban"[: q.ndim - 2]
-    scores = contract(f"{lead}qd,{lead}kd->{lead}qk", q, k, dtype)
+    scores = _per_head("qd,kd->qk", q, k)
     scores = scores if bias is None else scores + bias
-    weights = jax.nn.softmax(jnp.where(mask, scores, np.finfo(np.float32).min))
-    return contract(f"{lead}qk,{lead}kd->{lead}qd", weights, v, dtype).astype(dtype)
+    return _softmax_average(jnp.where(mask, scores, np.finfo(np.float32).min), v)
+
+
+def _per_head(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """A product over the last two axes, in `b`'s type."""
+    lead = "ban"[: a.ndim - 2]
+    return contract(
+        lead + equation.replace(",", f",{lead}").replace(">", f">{lead}"), a, b, b.dtype.name
+    )
+
+
+@jax.custom_vjp
+def _softmax_average(scores: jax.Array, v: jax.Array) -> jax.Array:
+    """Keeps one length × length array, in `v`'s type, where differentiation would keep several."""
+    return _average_forward(scores, v)[0]
+
+
+def _average_forward(scores: jax.Array, v: jax.Array) -> tuple[jax.Array, tuple]:
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(v.dtype)
+    scale = 1 / cpu_barrier(weights).sum(-1, jnp.float32, keepdims=True)
+    out = (_per_head("qk,kd->qd", weights, v) * scale).astype(v.dtype)
+    return out, (weights, scale, v, out)
+
+
+def _average_backward(saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    weights, scale, v, out = saved
+    scaled = (cotangent * scale).astype(v.dtype)
+    mean = cpu_barrier((scaled.astype(jnp.float32) * out).sum(-1))[..., None]
+    return (
+        weights * (_per_head("qd,kd->qk", scaled, v) - mean),
+        _per_head("qk,qd->kd", weights, scaled).astype(v.dtype),
+    )
+
+
+_softmax_average.defvjp(_average_forward, _average_backward)
 
 
 def _banded_attention(

@@ -1,11 +1,13 @@
 """Linear maps, norms and dropout. Weights are float32 whatever the compute type."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from encoder_jax.model.config import EncoderConfig
@@ -96,6 +98,18 @@ def dropout(x: jax.Array, config: EncoderConfig, site: str, keys: Keys) -> jax.A
 def drop(x: jax.Array, rate: float, keys: Keys) -> jax.Array:
     if keys is None or not rate:
         return x
-    keep = 1 - rate
-    kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, x.shape[1:]))(keys)
-    return jnp.where(kept, x / keep, 0)
+    bits = jax.vmap(lambda key: _hashed_bits(key, x.shape[1:]))(keys)
+    return jnp.where(bits >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+def _hashed_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Hashes each element's index twice, with Wellons's lowbias32 constants.
+
+    Drawing as many bits from Threefry takes a seventh of a TPU step.
+    """
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for word in jax.random.key_data(key):
+        bits ^= word
+        bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
+        bits = (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
+    return bits

@@ -40,3 +40,8 @@ def target() -> str:
     """The platform being compiled for. For an absent TPU that is not the default backend."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     return "tpu" if device and device.device_kind.startswith("TPU") else jax.default_backend()
+
+
+def compiler_options(mesh: jax.sharding.Mesh) -> dict[str, Any]:
+    """XLA leaves half of a CPU's widest registers unused unless it is asked."""
+    return {"xla_cpu_prefer_vector_width": 512} if mesh.devices.flat[0].platform == "cpu" else {}

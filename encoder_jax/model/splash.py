@@ -31,6 +31,9 @@ def splash_attention(
     )
     # The fused backward kernel keeps a query gradient per key block: a saving only with few.
     fused = length == block
+    # HBM pads the last axis to a whole tile, which would double what narrow heads keep.
+    narrow = q_BATD.shape[-1] % TILE
+    layout = splash.QKVLayout.SEQ_MINOR if narrow else splash.QKVLayout.HEAD_DIM_MINOR
     sizes = splash.BlockSizes(
         block_q=block,
         block_kv=block,
@@ -39,6 +42,9 @@ def splash_attention(
         block_q_dq=None if fused else block,
         block_kv_dq=None if fused else block,
         use_fused_bwd_kernel=fused,
+        q_layout=layout,
+        k_layout=layout,
+        v_layout=layout,
     )
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, segments: jax.Array) -> jax.Array:

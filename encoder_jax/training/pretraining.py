@@ -29,6 +29,9 @@ from encoder_jax.training.phases import Phase, nominal_vocabulary, phase_loader,
 from encoder_jax.training.run_folder import RunFolder, with_dtype
 from encoder_jax.training.saved import open_model
 
+# Faster than a larger one, since more of it stays in the cache.
+_CPU_MICROBATCH = 2048
+
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining:
@@ -106,6 +109,8 @@ def pretrain(
             )
             config = continuing.with_shape(config, shape)
         config = with_dtype(config, record)
+        if not config.microbatch_tokens and jax.default_backend() == "cpu":
+            config = dataclasses.replace(config, microbatch_tokens=_CPU_MICROBATCH)
         _check_before_preparing(config, mesh)
         if record:
             folder.require_same_settings(record, config)

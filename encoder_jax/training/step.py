@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from encoder_jax.batch import Batch
 from encoder_jax.model.layers import fold
 from encoder_jax.model.network import Blueprint, Params
-from encoder_jax.model.partition import parameter_spec, shard_rows
+from encoder_jax.model.partition import compiler_options, parameter_spec, shard_rows
 from encoder_jax.objectives.base import Coupled, Term, Trainable
 from encoder_jax.training.mesh import put_whole, row_sharding
 
@@ -70,6 +70,7 @@ class Trainer:
             in_shardings=(self.shardings, rows, whole, whole, whole),
             out_shardings=(self.shardings, whole),
             donate_argnums=0,
+            compiler_options=compiler_options(mesh),
         )
         self.eval_step = jax.jit(
             self._eval_step, in_shardings=(layout, rows, whole), out_shardings=whole

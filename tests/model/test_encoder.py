@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import pytest
 
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.model import Encoder, cost
+from encoder_jax.model.layers import drop
 from encoder_jax.model.network import Blueprint
 from encoder_jax.model.precision import add_bias, contract
 
@@ -77,6 +79,28 @@ def test_bfloat16_products_and_their_gradients_are_summed_in_float32():
     )
 
 
+@pytest.mark.parametrize(
+    "equation", ["baqd,bakd->baqk", "banqk,bankd->banqd", "batd,aod->bato", "bke,ve->bkv"]
+)
+def test_rearranged_products_equal_numpys(equation):
+    sizes = dict(zip("banqkdtoev", (2, 3, 2, 7, 5, 4, 6, 9, 3, 11), strict=True))
+    rng, (first, second, out) = np.random.default_rng(0), re.split(",|->", equation)
+    a, b, g = (
+        rng.integers(-99, 99, [sizes[axis] for axis in axes]).astype(np.float32)
+        for axes in (first, second, out)
+    )
+
+    def run(a, b):
+        value, pull = jax.vjp(lambda a, b: contract(equation, a, b, "bfloat16"), a, b)
+        return [value, *pull(g)]
+
+    backward = (
+        np.einsum(f"{out},{second}->{first}", g, b),
+        np.einsum(f"{first},{out}->{second}", a, g),
+    )
+    assert_close(jax.jit(run)(a, b), [np.einsum(equation, a, b), *backward], 0)
+
+
 @pytest.mark.parametrize("remat", ["dots", "full"])
 def test_rematerialisation_changes_no_gradient(remat):
     def gradients(config):
@@ -99,6 +123,18 @@ def test_dropout_follows_the_row_and_not_the_batch():
         encode(config, jax.tree.map(lambda x: x[5:], inputs), row_keys[5:]), whole[5:], 1e-5
     )
     assert np.abs(whole - encode(config, inputs)).max() > 0.1
+
+
+def test_dropout_is_independent_across_rows_positions_and_channels():
+    values = np.asarray(jax.jit(lambda k: drop(jnp.ones((64, 128, 256)), 0.1, k))(keys(64)))
+    assert np.unique(values) == pytest.approx([0, 1 / 0.9])
+    noise = ((values == 0) - 0.1) / 0.3  # Mean 0 and variance 1.
+    for axis in range(3):
+        lines = np.moveaxis(noise, axis, 0).reshape(noise.shape[axis], -1)
+        pairs = (lines @ lines.T)[np.triu_indices(len(lines), 1)]
+        for sums in lines.sum(1), pairs:
+            scores = sums / np.sqrt(lines.shape[1])
+            assert abs(scores).max() < 5 and abs(scores.std() - 1) < 3 / np.sqrt(len(scores))
 
 
 @pytest.mark.parametrize(

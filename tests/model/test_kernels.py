@@ -42,7 +42,7 @@ def jax_attention(q, k, v, segments, reach):
     return out.swapaxes(1, 2)
 
 
-@pytest.mark.parametrize("length", [20, 50])  # Dense, and in bands that do not divide the length.
+@pytest.mark.parametrize("length", [20, 150])  # Dense, and in bands that do not divide the length.
 @pytest.mark.parametrize("reach", REACHES, ids=str)
 def test_xla_attention_equals_jaxs_own(reach, length):
     inputs = operands(2, length)
@@ -50,6 +50,16 @@ def test_xla_attention_equals_jaxs_own(reach, length):
         with_gradients(xla_attention, reach, *inputs),
         with_gradients(jax_attention, reach, *inputs),
         1e-5,
+    )
+
+
+def test_bfloat16_attention_is_as_close_as_its_rounding_allows():
+    q, k, v, segments, cotangent = operands(2, 150)
+    q, k, v, cotangent = (x.astype(jnp.bfloat16) for x in (q, k, v, cotangent))
+    got = with_gradients(xla_attention, REACHES[2], q, k, v, segments, cotangent)
+    q, k, v, cotangent, got = jax.tree.map(np.float32, (q, k, v, cotangent, got))
+    assert_close(
+        got, with_gradients(jax_attention, REACHES[2], q, k, v, segments, cotangent), 0.015
     )
 
 

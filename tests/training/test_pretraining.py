@@ -249,3 +249,8 @@ def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
         assert line["eval/rtd_loss"] < line["eval/base_rate_loss"] - 0.02 and line["eval/auc"] > 0.6
     else:
         assert line.get("eval/mask_loss", line["eval/loss"]) < line["eval/unigram_loss"] - 0.5
+
+
+def test_a_run_records_what_was_chosen_for_the_machine(trained):
+    record = json.loads((trained() / "config.json").read_text())
+    assert record["microbatch_tokens"] == 2048 and record["model"]["dtype"] != "auto"

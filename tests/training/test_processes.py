@@ -69,7 +69,8 @@ def test_a_run_ends_the_same_however_it_is_stopped(corpus, tmp_path):
             == saved_steps(folder)[-1]
             >= metrics(folder)[-1]["step"]
         )
-    finish(start(*pretrain(corpus, folder, *long)))
+    _, err = finish(start(*pretrain(corpus, folder, *long), JAX_LOG_COMPILES="1"))
+    assert "compilation cache hit for 'jit__train_step'" in err
     assert_close(weights(folder), weights(tmp_path / "whole"), 0)
     assert learned(folder) == learned(tmp_path / "whole")
     assert sorted(entry.name for entry in (folder / "checkpoints").iterdir()) == ["350", "400"]
