@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from training import output
+from contenders import output
 
 MODEL, BATCH = "google/bert_uncased_L-2_H-128_A-2", 32
 
