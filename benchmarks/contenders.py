@@ -70,7 +70,7 @@ def _watch(*arguments: object, log: Path) -> tuple[list[dict], dict]:
     return lines, {"rate": rate, "first_step": first, "gib": usage.ru_maxrss / 2**20}
 
 
-def ours(case: Case, store: Path, cache: Path) -> dict:
+def pretrain_command(case: Case, store: Path, cache: Path, run: Path | str) -> list:
     settings = {
         "objective.name": case.objective,
         "model.layers": case.layers,
@@ -88,12 +88,15 @@ def ours(case: Case, store: Path, cache: Path) -> dict:
         "log_every": 1,
         "eval_rows": 0,
     }
+    flags = ["--config=default", "--data", store, "--workdir", run, "--cache", cache]
+    overrides = [f"--config.{key}={value}" for key, value in settings.items()]
+    return ["-m", "encoder_jax", "pretrain", *flags, *overrides]
+
+
+def ours(case: Case, store: Path, cache: Path) -> dict:
     with tempfile.TemporaryDirectory() as run:
-        flags = ["--config=default", "--data", store, "--workdir", run, "--cache", cache]
-        flags += [f"--config.{key}={value}" for key, value in settings.items()]
-        lines, result = _watch(
-            "-m", "encoder_jax", "pretrain", *flags, log=Path(run, "metrics.jsonl")
-        )
+        command = pretrain_command(case, store, cache, run)
+        lines, result = _watch(*command, log=Path(run, "metrics.jsonl"))
     return result | {
         "gflops": result["rate"] * lines[-1]["flops"] / lines[-1]["tokens"] / 1e9,
         "input_wait": statistics.mean(line["input_wait"] for line in lines[WARM_UP:]),

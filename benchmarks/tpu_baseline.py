@@ -2,13 +2,12 @@
 
 It needs an environment of its own, since `transformers` 5 has no Flax. The step is that library's
 masked-LM example: bfloat16, logits at every position, AdamW, data parallel, state donated.
-The argument is the rate of attention dropout, which is 0.1 as shipped. Prints one JSON object.
+Attention dropout is off, as in ours. Prints one JSON object.
 """
 
 import json
 import os
 import re
-import sys
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -33,9 +32,7 @@ def main() -> None:
     mesh = Mesh(mesh_utils.create_device_mesh((16,), devices), ("data",))
     whole, rows = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
     model = FlaxBertForMaskedLM(
-        BertConfig(attention_probs_dropout_prob=float(sys.argv[1])),
-        dtype=jnp.bfloat16,
-        _do_init=False,
+        BertConfig(attention_probs_dropout_prob=0.0), dtype=jnp.bfloat16, _do_init=False
     )
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1e-4))
 

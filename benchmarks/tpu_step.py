@@ -46,19 +46,24 @@ def main() -> None:
     parser.add_argument("--baseline-python", required=True)
     parser.add_argument("variants", nargs="*")
     flags = parser.parse_args()
-    script, baselines = Path(__file__).with_name("tpu_baseline.py"), {}
-    for name, rate in ("as shipped", "0.1"), ("without attention dropout", "0"):
-        baselines[name] = json.loads(subprocess.check_output([flags.baseline_python, script, rate]))
-        if (theirs := baselines[name]["jax"]) != jax.__version__:
-            parser.error(f"The baseline has jax {theirs}, but needs our {jax.__version__}.")
-        print(f"baseline {name}", json.dumps(baselines[name]), flush=True)
+    baseline = json.loads(
+        subprocess.check_output(
+            [flags.baseline_python, Path(__file__).with_name("tpu_baseline.py")]
+        )
+    )
+    if baseline["jax"] != jax.__version__:
+        parser.error(
+            f"The baseline has jax {baseline['jax']} and we have {jax.__version__}: not the same "
+            "compiler."
+        )
+    print("baseline", json.dumps(baseline), flush=True)
     for variant in ["", *flags.variants]:
         ours = measure(variant)
         ratios = {
-            name: {key: ours[key] / own[key] for key in ("temporary_bytes", "estimated_cycles")}
-            for name, own in baselines.items()
+            f"{key}_ratio": ours[key] / baseline[key]
+            for key in ("temporary_bytes", "estimated_cycles")
         }
-        print(variant or "ours", json.dumps(ours | {"ratios": ratios}), flush=True)
+        print(variant or "ours", json.dumps(ours | ratios), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs a network over sequences of any length with a handful of compiled shapes."""
 
 import bisect
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ class Runner:
         whole = NamedSharding(self._mesh, PartitionSpec())
         for name, weight in params.items():  # One at a time, so that two copies never exist.
             params[name] = jax.device_put(weight, whole).block_until_ready()
-        self._batch_tokens = batch_tokens or (2048 if devices[0].platform == "cpu" else 16384)
+        self._batch_tokens = batch_tokens or _default_batch_tokens(devices[0].platform)
         rows = NamedSharding(self._mesh, PartitionSpec(ROW_AXES))
         self._encode = jax.jit(
             self._outputs,
@@ -97,6 +98,11 @@ class Runner:
         return jax.nn.log_softmax(
             network.token_logits(vectors[None])[0, :, : self.architecture.encoder.vocab_size]
         )
+
+
+def _default_batch_tokens(platform: str) -> int:
+    """On a CPU, enough to keep each core busy, and few enough to stay in the cache."""
+    return min(256 * max(2, os.cpu_count() or 1), 2048) if platform == "cpu" else 16384
 
 
 def plan_batches(

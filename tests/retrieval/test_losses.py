@@ -153,7 +153,7 @@ def test_an_epoch_shows_each_pair_once_and_hosts_agree():
 
 def test_crops_come_from_the_whole_of_one_document():
     texts, template = (
-        ["the cat purrs " * 40 + "owl " * 20, "the dog barks " * 5],
+        ["the cat purrs " * 40 + "owl " * 20, "the dog barks " * 2],
         Template(TOKENIZER, 16),
     )
     feed = CropFeed([*texts, "cow"], 4, [template, template], ["", ""])
