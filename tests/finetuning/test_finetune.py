@@ -1,5 +1,6 @@
 """`finetune`, `evaluate` and `audit`, as a user runs them."""
 
+import functools
 import json
 import shutil
 
@@ -17,6 +18,12 @@ from labelled import quick, read, records, write, write_splits
 from support import assert_close, cli, finish, learned, saved_steps, weights
 
 KINDS = ["classification", "multilabel", "regression", "tagging", "span", "choice"]
+
+
+@pytest.fixture(scope="session")
+def trained(trained):
+    """With smaller initial weights, a model this narrow often merges two classes for good."""
+    return functools.partial(trained, model__init_std=0.1)
 
 
 @pytest.fixture(scope="session")
