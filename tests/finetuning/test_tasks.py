@@ -88,7 +88,7 @@ def test_eight_devices_and_microbatches_give_the_same_gradients(tmp_path):
     def gradients(shape, microbatch_tokens):
         mesh = create_mesh(MeshConfig(*shape), jax.devices()[: np.prod(shape)])
         own = TuningConfig.of(quick(microbatch_tokens=microbatch_tokens))
-        stage = recipe.stage(own, packed, mesh)
+        stage = recipe.stage(own, recipe.Prepared(task, packed, False, {}), mesh)
         rows, trainer = stage.config.batch_size, stage.trainer(mesh)
         assert (trainer.passes > 1) == bool(microbatch_tokens)
         batch = put_rows(mesh, packed.training(stage, np.arange(rows))(3), rows)
