@@ -7,8 +7,6 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
-# libtpu, which compiles for TPUs without one, is built only for this platform.
-TPU := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),'jax[tpu]')
 
 .PHONY: demo install test test-slow lint
 
@@ -39,7 +37,10 @@ $(VENV)/.installed: setup.py
 # On Linux, PyPI's plain `torch` brings gigabytes of CUDA, so only a +cpu build will do there.
 TORCH := torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 $(VENV)/.test-tools: $(VENV)/.installed
-	$(INSTALL) -e '.[retrieval,test,lint]' $(TPU)
+	$(INSTALL) -e '.[retrieval,test,lint]'
+	@# Held to the installed jax, or pip would try every older one where there is no libtpu.
+	$(INSTALL) "jax[tpu]==$$($(BIN)/python -c 'import jax; print(jax.__version__)')" 2>/dev/null \
+		|| echo "libtpu was not found, so the tests that compile for a TPU will skip."
 	$(INSTALL) '$(TORCH)' 2>/dev/null \
 		|| { [ -n '$(TORCH_INDEX)' ] && $(INSTALL) --retries 1 '$(TORCH)' --index-url '$(TORCH_INDEX)'; } \
 		|| echo "No CPU build of PyTorch was found, so the tests that compare with it will skip."
