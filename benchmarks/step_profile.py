@@ -1,6 +1,6 @@
 """Traces three steps at the BERT-mini shape, and prints where XLA spent them.
 
-    python benchmarks/step_profile.py --data CORPUS
+python benchmarks/step_profile.py --data CORPUS
 """
 
 import argparse
