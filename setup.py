@@ -23,6 +23,7 @@ setup(
         "huggingface-hub>=1.0",
         "importlib-resources",  # TFDS needs it without declaring it.
         "jax>=0.10.2",
+        "matplotlib>=3.9",
         "ml-collections>=1.1",
         "ml-dtypes>=0.5",
         "numpy>=2",

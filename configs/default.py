@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.batch_size = 256  # Rows in a step, over all devices.
     config.seq_len = 128
+    config.repeats = 1  # Above 1, each phase reads only 1/repeats of its rows, that many times.
     # Changes made once a share of the steps is done, such as {"start": 0.9, "seq_len": 512}.
     # A phase may set seq_len, batch_size, optimizer.learning_rate and objective.*.
     config.phases = ()

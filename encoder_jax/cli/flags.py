@@ -98,6 +98,13 @@ def read_config(flags: argparse.Namespace) -> "RunConfig":
     return RunConfig.of(presets.overridden(presets.preset(flags.config), flags.overrides))
 
 
+def require_config_or_study(flags: argparse.Namespace) -> None:
+    if bool(flags.config) == bool(flags.study):
+        raise UserError("Give either --config or --study.")
+    if flags.study and flags.overrides:
+        raise UserError(f"A study takes no --config.KEY. Change its settings in {flags.study}.")
+
+
 def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> None:
     """A setting that was typed out and would have no effect is a mistake."""
     from encoder_jax.data.prepare import is_store

@@ -1,6 +1,6 @@
-"""Pretrain on a Cloud TPU slice.
+"""Pretrain, or run a study, on a Cloud TPU slice.
 
-Queues for a slice, runs `pretrain` on every worker, follows it, queues again if it is preempted,
+Queues for a slice, runs the command on every worker, follows it, queues again if it is preempted,
 and deletes the slice at the end. Ctrl-C saves the run and deletes the slice.
 """
 
@@ -11,7 +11,6 @@ import json
 import os
 import re
 import shlex
-import sys
 from typing import TYPE_CHECKING, Any
 
 from encoder_jax.cli import flags as shared
@@ -37,6 +36,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="act on an earlier launch, found by --name or --workdir, instead of starting one",
     )
     shared.add_config(parser, default="")
+    add("--study", metavar="PATH", help="run its tpu scale, in place of one --config")
+    add("--benchmarks", metavar="gs://DIR", help="a study's evaluation datasets")
     add("--data", metavar="SOURCE", help="as for pretrain, with files in a bucket")
     add("--workdir", metavar="gs://DIR", help="the run folder")
     add("--tokenizer", metavar="T", help="a gs:// path or hub name")
@@ -69,21 +70,25 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _launch(flags: argparse.Namespace) -> None:
+    from encoder_jax.cli import launch_jobs
     from encoder_jax.tpu import preflight
     from encoder_jax.tpu.launcher import Launch
     from encoder_jax.tpu.queueing import Request
 
-    if missing := [_flag(n) for n in ("config", "data", "workdir") if not getattr(flags, n)]:
+    needed = "benchmarks" if flags.study else "config", "data", "workdir"
+    if missing := [_flag(name) for name in needed if not getattr(flags, name)]:
         raise UserError(f"A launch needs {' and '.join(missing)}.")
+    shared.require_config_or_study(flags)
     creating = ("name", "spot", "reserved", "runtime_version", *_SETTINGS)
     if flags.attach and (unused := [name for name in creating if getattr(flags, name)]):
         raise UserError(f"{_flag(unused[0])} has no effect with --attach. Leave one out.")
     if flags.spot and flags.reserved:
         raise UserError("Give --spot or --reserved, not both.")
-    config, job, inputs = _pretraining(flags)
+    configs, job, inputs = (launch_jobs.study if flags.study else launch_jobs.pretraining)(flags)
     place = _place(flags)
-    tpu = _slice(flags, config, place)
-    preflight.check_config(config, tpu, own_shape=not flags.model)
+    tpu = _slice(flags, configs[0], place)
+    for config in configs:
+        preflight.check_config(config, tpu, own_shape=not flags.model)
 
     options = [_flag(name) for name in _SWITCHES if getattr(flags, name)]
     options += [f"{_flag(n)}={getattr(flags, n)}" for n in _SETTINGS if getattr(flags, n)]
@@ -100,59 +105,6 @@ def _launch(flags: argparse.Namespace) -> None:
         result = json.loads(output.rpartition("\n")[2])
     summary = {"name": place.name, "tpu": tpu.name, "restarts": launch.restarts, "result": result}
     print(json.dumps(summary) if flags.json else output)
-
-
-def _pretraining(flags: argparse.Namespace) -> tuple["RunConfig", "Job", list[str]]:
-    """Also returns the gs:// paths that the job reads."""
-    from encoder_jax import paths
-    from encoder_jax.tpu import preflight, user_files
-    from encoder_jax.tpu.bundle import Job
-
-    modules_before = set(sys.modules)
-    config, environment = shared.read_config(flags), _environment(flags)
-    if flags.tokenizer and flags.model:
-        raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
-    # Whether --data is a token store is left to the workers, which have the credentials to look.
-    shared.refuse_unused_overrides(argparse.Namespace(**vars(flags) | {"data": "tfds:"}), config)
-    # Without it, a slice of one worker would keep its token store on a disk that preemption wipes.
-    cache = flags.cache or f"{flags.workdir.rstrip('/')}/cache"
-    preflight.require_bucket("--workdir", flags.workdir)
-    preflight.require_bucket("--cache", cache)
-    preflight.require_data(flags.data, environment)
-    named = {"--model": flags.model, "--tokenizer": flags.tokenizer}
-    for flag, name in named.items():
-        if name:
-            preflight.require_bucket_or_hub(flag, name)
-    if config.tokenizer.name and not any(named.values()):
-        preflight.require_bucket_or_hub("tokenizer.name", config.tokenizer.name)
-
-    files = user_files.needed(flags.config, config, flags.data, modules_before)
-    overrides = flags.overrides | user_files.portable_objectives(config)
-    values = {
-        "--config": user_files.portable(flags.config),
-        "--data": user_files.portable_source(flags.data),
-        "--workdir": flags.workdir,
-        "--cache": cache,
-        **{flag: name for flag, name in named.items() if name},
-        **{f"--config.{key}": value for key, value in overrides.items()},
-    }
-    job = Job(
-        ("pretrain", *(f"{flag}={value}" for flag, value in values.items()))
-        + ("--json",) * flags.json,
-        environment,
-        tuple(sorted({*files, *user_files.included(flags.include)})),
-    )
-    return config, job, [p for p in (flags.data, *named.values()) if p and paths.is_remote(p)]
-
-
-def _environment(flags: argparse.Namespace) -> dict[str, str]:
-    built = os.environ.get("TFDS_DATA_DIR", "")
-    environment = {"TFDS_DATA_DIR": built} if built.startswith("gs://") else {}
-    for setting in flags.env:
-        if not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", setting, re.DOTALL)):
-            raise UserError(f"--env is {setting!r}, but must be KEY=VALUE.")
-        environment[match[1]] = match[2]
-    return environment
 
 
 def _place(flags: argparse.Namespace) -> "Place":
@@ -198,7 +150,9 @@ def _slice(flags: argparse.Namespace, config: "RunConfig", place: "Place") -> "S
             raise UserError(f"{place.name} is a {tpu.name}, not a {flags.tpu}. Leave out --tpu.")
         return tpu
     if not (flags.tpu or config.tpu):
-        raise UserError(f"{flags.config} names no slice. Give one, such as --tpu v5e-16.")
+        raise UserError(
+            f"{flags.config or flags.study} names no slice. Give one, such as --tpu v5e-16."
+        )
     tpu = parse_slice(flags.tpu or config.tpu)
     return dataclasses.replace(tpu, runtime_version=flags.runtime_version or tpu.runtime_version)
 

@@ -26,6 +26,7 @@ COMMANDS = (
     "export",
     "plan",
     "launch",
+    "study",
     "demo",
 )
 

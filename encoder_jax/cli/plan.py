@@ -6,14 +6,18 @@ If the recipe does not fit, looks for a microbatch, rematerialisation and mesh t
 import argparse
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
+if TYPE_CHECKING:
+    from encoder_jax.config.schema import RunConfig
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    shared.add_config(parser)
+    shared.add_config(parser, default="")
+    parser.add_argument("--study", metavar="PATH", help="plan each arm and size of its tpu scale")
     parser.add_argument("--tpu", metavar="SLICE", help="such as v5e-16 (default: the config's own)")
     parser.add_argument(
         "--data",
@@ -36,8 +40,11 @@ def run(flags: argparse.Namespace) -> None:
     from encoder_jax.tpu.planning import plan
     from encoder_jax.tpu.slices import parse_slice
 
+    shared.require_config_or_study(flags)
     corpus_tokens = flags.corpus_tokens
     if flags.data:
+        if flags.study:
+            raise UserError("A study has its own vocabulary. Give --corpus-tokens, not --data.")
         if not is_store(flags.data):
             raise UserError(
                 f"{flags.data} is not a token store. Run `prepare` first, or give --corpus-tokens."
@@ -51,13 +58,22 @@ def run(flags: argparse.Namespace) -> None:
         flags.overrides["tokenizer.vocab_size"] = str(load_tokenizer(name).size)
     if corpus_tokens is not None and not corpus_tokens > 0:
         raise UserError(f"--corpus-tokens is {corpus_tokens}, but must be above 0.")
-    config = shared.read_config(flags)
-    if not (flags.tpu or config.tpu):
-        raise UserError(f"{flags.config} names no slice. Give one, as in --tpu v5e-16.")
-    report = plan(
-        config, parse_slice(flags.tpu or config.tpu), corpus_tokens, compile=not flags.no_compile
-    )
-    print(json.dumps(report) if flags.json else describe(report))
+
+    def planned(config: "RunConfig") -> dict[str, Any]:
+        if not (tpu := flags.tpu or config.tpu):
+            name = flags.config or flags.study
+            raise UserError(f"{name} names no slice. Give one, as in --tpu v5e-16.")
+        return plan(config, parse_slice(tpu), corpus_tokens, compile=not flags.no_compile)
+
+    if not flags.study:
+        report = planned(shared.read_config(flags))
+        print(json.dumps(report) if flags.json else describe(report))
+        return
+    from encoder_jax.study.schedule import tpu_runs
+
+    reports = {name: planned(own.config) for name, own in tpu_runs(flags.study).items()}
+    texts = (f"# {name}\n{describe(report)}" for name, report in reports.items())
+    print(json.dumps(reports) if flags.json else "\n\n".join(texts))
 
 
 def describe(report: dict[str, Any]) -> str:

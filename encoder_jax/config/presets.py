@@ -43,13 +43,13 @@ def preset(name: paths.PathLike) -> ConfigDict:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"{_location(error, name)}: {type(error).__name__}: {error}") from error
+        raise UserError(f"{location(error, name)}: {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"get_config() in {name} must return a ConfigDict.")
     return ConfigDict(config)
 
 
-def _location(error: Exception, name: str) -> str:
+def location(error: Exception, name: str) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(paths.resolve(name))]
     return f"{name}, line {lines[-1]}" if lines else name

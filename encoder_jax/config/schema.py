@@ -88,6 +88,7 @@ class LoopConfig:
 class RunConfig(LoopConfig):
     tokens: float
     flops: float
+    repeats: int
     phases: tuple[dict[str, Any], ...]
     model: EncoderConfig
     objective: ObjectiveConfig
@@ -102,6 +103,7 @@ class RunConfig(LoopConfig):
         rate = self.optimizer.learning_rate
         require(rate > 0, "optimizer.learning_rate", rate, "above 0")
         at_least(8, self, "", "seq_len")
+        at_least(1, self, "", "repeats")
         require(not (self.tokens and self.flops), "tokens", self.tokens, "0 when flops is set")
         if not (self.tokens or self.flops):
             require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")

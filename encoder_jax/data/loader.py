@@ -57,11 +57,13 @@ class Lanes:
         lanes: np.ndarray,
         seed: int,
         first_block: int,
+        fresh_steps: int = 0,
     ):
         self.streams, self.width, self.seed = store.train, width, seed
         self.batch_size, self.lanes, self.first_block = batch_size, lanes, first_block
         self.small = sum(stream.length for stream in self.streams) <= SMALL_STORE
         self.depth = 1 if self.small else max(1, BLOCK_ENTRIES // width)
+        self._fresh_blocks = self.blocks_used(fresh_steps)
         self._rows = [-(-stream.length // width) for stream in self.streams]
         # For each slot: its source's earlier draws × the number of sources + its source.
         count = len(self.streams)
@@ -101,7 +103,10 @@ class Lanes:
         group, within = divmod(number, _ROUNDS_AT_ONCE)
         if self._located is None or self._located[0] != group:
             rounds = group * _ROUNDS_AT_ONCE + np.arange(_ROUNDS_AT_ONCE)
-            slots = self.first_block + rounds[:, None] * self.batch_size + self.lanes
+            slots = rounds[:, None] * self.batch_size + self.lanes
+            if self._fresh_blocks:
+                slots = shuffled(slots.ravel(), self._fresh_blocks, self.seed).reshape(slots.shape)
+            slots += self.first_block
             if self._mixture is not None:
                 slots = np.array([[self._mixture[slot] for slot in row] for row in slots.tolist()])
             blocks, sources = np.divmod(slots, len(self.streams))
@@ -133,7 +138,10 @@ class Lanes:
 
 
 class Loader:
-    """The training batches of one phase. `rows` are the rows of each batch that this host needs."""
+    """The training batches of one phase. `rows` are the rows of each batch that this host needs.
+
+    With `fresh_steps`, the text of that many steps is all there is, shuffled anew for each pass.
+    """
 
     def __init__(
         self,
@@ -143,14 +151,16 @@ class Loader:
         seed: int,
         rows: np.ndarray | None = None,
         first_block: int = 0,
+        fresh_steps: int = 0,
     ):
         self.form, self.batch_size, self.seed = form, batch_size, seed
         self.rows = np.arange(batch_size) if rows is None else rows
-        self.lanes = Lanes(store, form.width, batch_size, self.rows, seed, first_block)
+        extent = first_block, fresh_steps
+        self.lanes = Lanes(store, form.width, batch_size, self.rows, seed, *extent)
         self._others = None
         if form.pairs == "next_sentence":
             self._others = Lanes(
-                store, 2 * form.width, batch_size, self.rows, (seed + 1) % 2**32, first_block
+                store, 2 * form.width, batch_size, self.rows, (seed + 1) % 2**32, *extent
             )
 
     def __call__(self, step: int) -> Batch:

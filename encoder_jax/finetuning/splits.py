@@ -19,6 +19,16 @@ class Splits:
     reported: dict[str, Dataset]  # The main one is under "".
     whole: Dataset  # The training data before any cut.
 
+    @classmethod
+    def of(
+        cls, whole: Dataset, train: Dataset, reported: dict[str, Dataset], config: TuningConfig
+    ) -> "Splits":
+        choosing = None
+        if config.keep == "best" or train.has_unanswerable:
+            train, choosing = cut(train, config.holdout, "choosing a checkpoint or threshold")
+        _check(train, [*reported.values(), *filter(None, [choosing])])
+        return cls(train, choosing, reported, whole)
+
     @property
     def reported_fingerprint(self) -> str:
         return paths.fingerprint([dataset.fingerprint for dataset in self.reported.values()])
@@ -55,11 +65,7 @@ def read_splits(
     else:
         train, held = cut(train, config.holdout, "the reported score")
         reported = {"": held}
-    choosing = None
-    if config.keep == "best" or train.has_unanswerable:
-        train, choosing = cut(train, config.holdout, "choosing a checkpoint or threshold")
-    _check(train, [*reported.values(), *filter(None, [choosing])])
-    return Splits(train, choosing, reported, whole)
+    return Splits.of(whole, train, reported, config)
 
 
 def _check(train: Dataset, others: list[Dataset]) -> None:

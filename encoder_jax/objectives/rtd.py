@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,13 @@ class Discriminator(Network):
         self.generator_head = LanguageHead(generator, rngs)
         zeros = dataclasses.replace(config, init_std=0.0)
         self.delta = Embeddings(zeros, rngs) if disentangled else None
+
+
+class Refilled(NamedTuple):
+    shown: jax.Array  # [B, T] The tokens, with the generator's samples among them.
+    original: jax.Array  # [B, T]
+    hidden: jax.Array  # [B, T, H] The encoder's outputs for `shown`.
+    generator_loss: Term
 
 
 class ReplacedTokenDetection(MaskedLM):
@@ -59,9 +67,10 @@ class ReplacedTokenDetection(MaskedLM):
             self.model, self.generator, self.config.embeddings == "disentangled", rngs
         )
 
-    def terms(  # type: ignore[override]
+    def refill(
         self, network: Discriminator, example: Example, keys: jax.Array, dropout: Keys
-    ) -> dict[str, Term]:
+    ) -> Refilled:
+        """Has the generator fill the masks, and the encoder read the result."""
         tables, masked = network.encoder.embeddings, example.inputs
         hidden_BTH = network.generator(tables(masked), masked, fold(dropout, 0))[-1]
         logits_BKV = network.generator_head(take(hidden_BTH, example.slots), tables.tokens[...])
@@ -69,23 +78,33 @@ class ReplacedTokenDetection(MaskedLM):
 
         put = jax.vmap(lambda row, slots, values: row.at[slots].set(values))
         inputs = masked._replace(tokens=put(masked.tokens, example.slots, samples_BK))
-        # A sample that happens to be right counts as original.
-        replaced_BT = inputs.tokens != put(masked.tokens, example.slots, example.targets)
         x_BTE = tables(inputs)
         if network.delta is not None:
             x_BTE = jax.lax.stop_gradient(x_BTE) + network.delta(inputs)
-        hidden_BTH = network.encoder.stack(x_BTE, inputs, fold(dropout, 1))[-1]
-        logits_BT = network.label_logits("rtd", hidden_BTH)[..., 0]
+        return Refilled(
+            inputs.tokens,
+            put(masked.tokens, example.slots, example.targets),
+            network.encoder.stack(x_BTE, inputs, fold(dropout, 1))[-1],
+            Term.over(token_loss(logits_BKV, example.targets), example.scored),
+        )
 
-        real_BT, flagged_BT = inputs.segments > 0, logits_BT > 0
+    def terms(  # type: ignore[override]
+        self, network: Discriminator, example: Example, keys: jax.Array, dropout: Keys
+    ) -> dict[str, Term]:
+        refilled = self.refill(network, example, keys, dropout)
+        # A sample that happens to be right counts as original.
+        replaced_BT = refilled.shown != refilled.original
+        logits_BT = network.label_logits("rtd", refilled.hidden)[..., 0]
+
+        real_BT, flagged_BT = example.inputs.segments > 0, logits_BT > 0
         # Within each row, pair every replaced token with every original one.
         margin_BKT = take(logits_BT, example.slots)[:, :, None] - logits_BT[:, None]
-        pairs_BKT = (samples_BK != example.targets)[:, :, None] & (real_BT & ~replaced_BT)[:, None]
+        pairs_BKT = take(replaced_BT, example.slots)[:, :, None] & (real_BT & ~replaced_BT)[:, None]
         return {
             "rtd_loss": Term.over(
                 optax.sigmoid_binary_cross_entropy(logits_BT, replaced_BT), real_BT
             ),
-            "generator_loss": Term.over(token_loss(logits_BKV, example.targets), example.scored),
+            "generator_loss": refilled.generator_loss,
             "replaced": Term.over(replaced_BT, real_BT),
             "precision": Term.over(replaced_BT, real_BT & flagged_BT),
             "recall": Term.over(flagged_BT, replaced_BT),

@@ -96,6 +96,7 @@ def phase_loader(
     """Goes on from where the earlier phases stopped. Rows of a new width have a new shuffle."""
     first_block = 0
     for earlier in phases[: phases.index(phase) + 1]:
+        steps, repeats = earlier.stop - earlier.start, earlier.config.repeats
         loader = Loader(
             store,
             earlier.row_format,
@@ -103,8 +104,9 @@ def phase_loader(
             earlier.config.seed,
             rows,
             first_block,
+            fresh_steps=-(-steps // repeats) if repeats > 1 else 0,
         )
-        first_block += loader.lanes.blocks_used(earlier.stop - earlier.start)
+        first_block += loader.lanes.blocks_used(steps)
     return loader
 
 

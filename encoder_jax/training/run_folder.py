@@ -17,13 +17,13 @@ from encoder_jax.training import lock
 
 FORMAT, RESULT_FORMAT, FORMAT_VERSION = "encoder_jax run", "encoder_jax result", 1
 
-# These change the speed or the reports, not what is learned. Data and tokenizer are compared by
-# content, not by name.
-_MAY_CHANGE = (
-    *("mesh.", "microbatch_tokens", "tpu", "model.remat", "model.attention", "tokenizer.name"),
+# These change the speed or the reports, not what is learned.
+MAY_CHANGE = (
+    *("mesh.", "microbatch_tokens", "tpu", "model.remat", "model.attention"),
     *("checkpoint_", "keep_checkpoints", "log_every", "eval_", "profile_steps"),
 )
-_DERIVED = ("model.vocab_size", "model.causal")
+# Data and tokenizer are compared by content, not by name.
+_DERIVED = ("model.vocab_size", "model.causal", "tokenizer.name")
 
 
 class RunFolder:
@@ -92,7 +92,7 @@ class RunFolder:
         # A setting newer than the run was, for that run, at its default.
         before = _as_stored(defaults) | _as_stored({k: record[k] for k in defaults if k in record})
         ignored = (
-            _MAY_CHANGE + _DERIVED + (("steps",) if now.get("tokens") or now.get("flops") else ())
+            MAY_CHANGE + _DERIVED + (("steps",) if now.get("tokens") or now.get("flops") else ())
         )
         self.refuse_if(
             [

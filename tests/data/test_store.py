@@ -99,6 +99,18 @@ def test_a_large_store_is_read_in_blocks_that_hosts_do_not_share(tmp_path, monke
     assert {count for _, count in reads} == {60} and len(reads) <= 4  # This round and the next.
 
 
+@pytest.mark.parametrize("small", [True, False])
+def test_repeats_draw_the_first_batches_again_in_new_orders(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(loader, "SMALL_STORE", 10**6 * small)
+    monkeypatch.setattr(loader, "BLOCK_ENTRIES", 30)
+    tokens = build(tmp_path, rows_of(400))
+    fresh, repeated = (Loader(tokens, FORM, 8, 0, fresh_steps=steps) for steps in (0, 5))
+    pool = np.concatenate([fresh(step).inputs.tokens[:, 1] for step in range(5)])
+    passes = np.stack([repeated(step).inputs.tokens[:, 1] for step in range(20)]).reshape(4, 40)
+    assert all(sorted(rows) == sorted(pool) for rows in passes)
+    assert len(set(map(tuple, passes))) == 4
+
+
 def test_a_late_batch_takes_the_same_reads_as_an_early_one(tmp_path, monkeypatch):
     tokens, reads = build(tmp_path, rows_of(103)), []
     read = tokens.train[0]._bytes

@@ -444,6 +444,18 @@ def test_mistakes_are_refused_before_anything_is_requested(cloud, flags, message
     assert {call[0] for call in cloud["calls"]} <= {"buckets", "objects"}
 
 
+def test_a_study_is_launched_with_its_objectives(cloud):
+    study = Path(__file__).parents[2] / "experiments" / "bert_ablation"
+    flags = f"--study={study}", "--data=gs://bucket/text", "--workdir=gs://bucket/study"
+    assert cloud.launch(*flags, "--benchmarks=data") == 2 and "cannot reach" in cloud.err
+    assert cloud.launch(*flags, "--benchmarks=gs://bucket/b", "--dry-run", "--json") == 0
+    shown = json.loads(cloud.out)
+    assert sorted(Path(file).name for file in shown["files"]) == ["objectives.py", "study.py"]
+    given = main.parse(shlex.split(shown["on_workers"])[3:])
+    assert Path(given.path).resolve() == study / "study.py"
+    assert (given.scale, given.benchmarks) == ("tpu", "gs://bucket/b")
+
+
 def test_a_bucket_in_another_region_gets_a_warning(cloud):
     with cloud.edit() as state:
         state["buckets"]["gs://far"] = "EU"

@@ -1,0 +1,93 @@
+"""Turns the flags of `launch` into the command that each worker runs."""
+
+import argparse
+import os
+import pathlib
+import re
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from encoder_jax import paths
+from encoder_jax.cli import flags as shared
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.errors import UserError
+from encoder_jax.tpu import preflight, user_files
+from encoder_jax.tpu.bundle import Job
+
+
+class Work(NamedTuple):
+    configs: list[RunConfig]  # Each must suit the slice.
+    job: Job
+    inputs: list[str]  # The gs:// paths that the job reads.
+
+
+def pretraining(flags: argparse.Namespace) -> Work:
+    modules_before = set(sys.modules)
+    config = shared.read_config(flags)
+    if flags.tokenizer and flags.model:
+        raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
+    if flags.benchmarks:
+        raise UserError("--benchmarks is for --study.")
+    # Whether --data is a token store is left to the workers, which have the credentials to look.
+    shared.refuse_unused_overrides(argparse.Namespace(**vars(flags) | {"data": "tfds:"}), config)
+    named = {"--model": flags.model, "--tokenizer": flags.tokenizer}
+    named = {flag: name for flag, name in named.items() if name}
+    for flag, name in (named or {"tokenizer.name": config.tokenizer.name}).items():
+        if name:
+            preflight.require_bucket_or_hub(flag, name)
+    overrides = flags.overrides | user_files.portable_objectives(config)
+    values = {"--config": user_files.portable(flags.config), **named}
+    values |= {f"--config.{key}": value for key, value in overrides.items()}
+    files = user_files.needed(flags.config, config, flags.data, modules_before)
+    inputs = [path for path in (flags.data, *named.values()) if paths.is_remote(path)]
+    return Work([config], _job(flags, ["pretrain"], values, files), inputs)
+
+
+def study(flags: argparse.Namespace) -> Work:
+    from encoder_jax.study import definition, schedule
+
+    if flags.tokenizer or flags.model:
+        raise UserError("A study sets its own model and tokenizer. Leave those flags out.")
+    preflight.require_bucket("--benchmarks", flags.benchmarks)
+    modules_before, file = set(sys.modules), str(definition.file_of(flags.study))
+    configs = [run.config for run in schedule.tpu_runs(file).values()]
+    files = [f for own in configs for f in user_files.needed(file, own, flags.data, modules_before)]
+    values = {"--scale": "tpu", "--benchmarks": flags.benchmarks}
+    job = _job(flags, ["study", f"./{user_files.portable(file)}"], values, files)
+    return Work(configs, job, [*filter(paths.is_remote, (flags.data, flags.benchmarks))])
+
+
+def _job(
+    flags: argparse.Namespace,
+    command: Sequence[str],
+    values: dict[str, str],
+    files: Sequence[pathlib.Path],
+) -> Job:
+    environment = _environment(flags)
+    # Without it, a slice of one worker would keep its token store on a disk that preemption wipes.
+    cache = flags.cache or f"{flags.workdir.rstrip('/')}/cache"
+    preflight.require_bucket("--workdir", flags.workdir)
+    preflight.require_bucket("--cache", cache)
+    preflight.require_data(flags.data, environment)
+    data = user_files.portable_source(flags.data)
+    values = values | {"--data": data, "--workdir": flags.workdir, "--cache": cache}
+    return Job(
+        (
+            *command,
+            *(f"{flag}={value}" for flag, value in values.items()),
+            *["--json"] * flags.json,
+        ),
+        environment,
+        tuple(sorted({*files, *user_files.included(flags.include)})),
+    )
+
+
+def _environment(flags: argparse.Namespace) -> dict[str, str]:
+    built = os.environ.get("TFDS_DATA_DIR", "")
+    environment = {"TFDS_DATA_DIR": built} if built.startswith("gs://") else {}
+    for setting in flags.env:
+        if not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", setting, re.DOTALL)):
+            raise UserError(f"--env is {setting!r}, but must be KEY=VALUE.")
+        environment[match[1]] = match[2]
+    return environment

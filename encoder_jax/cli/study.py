@@ -1,0 +1,86 @@
+"""Run or resume a study, and write its report.
+
+Prints the cost, runs what is missing, and compares the arms. Without a corpus, it only writes
+the report from the results that there are.
+"""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from encoder_jax.cli import flags as shared
+from encoder_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from encoder_jax.study import Study
+    from encoder_jax.study.runs import Run
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a folder with a study.py, such as experiments/NAME")
+    add("--scale", choices=("smoke", "cpu", "tpu"), default="cpu", help="default: cpu")
+    add("--data", metavar="SOURCE", help="the corpus, as for pretrain")
+    add("--benchmarks", metavar="DIR", help="holds the evaluations' datasets")
+    add("--workdir", metavar="DIR", help="for the models (default: runs/NAME-SCALE)")
+    add("--out", metavar="DIR", help="for results and report (default: PATH at cpu, else workdir)")
+    add("--budget", action="append", metavar="NAME", help="run only this one; may be repeated")
+    add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run every Nth arm, from I")
+    add("--dry-run", action="store_true", help="print the cost, and stop")
+    shared.add_cache(parser)
+    shared.add_hosts(parser)
+
+
+def run(flags: argparse.Namespace) -> None:
+    from encoder_jax import paths, runtime
+
+    runtime.keep_freed_memory()
+    from encoder_jax.study import cost, definition, report, running
+    from encoder_jax.study.results import Results
+    from encoder_jax.study.schedule import Schedule
+
+    leads = shared.join_hosts(flags)
+    study, folder = definition.load(flags.path, flags.scale)
+    workdir = flags.workdir or f"runs/{folder.name}-{flags.scale}"
+    out = paths.resolve(flags.out or (folder if flags.scale == "cpu" else workdir))
+    schedule, wanted = Schedule(study, folder, Results(out / "results")), _selection(flags, study)
+    schedule.check()
+    report.pages(schedule, out)  # Refuses now what it would refuse at the end.
+    estimate = cost.estimate(schedule, wanted)
+    if flags.dry_run:
+        print(json.dumps(estimate) if flags.json else cost.describe(estimate))
+        return
+    runtime.log.info(cost.describe(estimate))
+    if flags.data:
+        bench = running.Bench(flags.data, flags.benchmarks, workdir, flags.cache)
+        running.run_missing(schedule, bench, wanted)
+    elif not estimate["done"] or flags.benchmarks:
+        raise UserError("Give --data, the corpus to pretrain on.")
+    elif estimate["to_run"]:
+        runtime.log.info("Only writing the report. To run the rest, give --data and --benchmarks.")
+    if leads:
+        schedule.results = Results(out / "results")  # With what other shards have added.
+        report.write(schedule, out)
+        print(json.dumps(report.as_json(schedule)) if flags.json else report.summary(schedule))
+        runtime.log.info("The report is %s.", out / "README.md")
+
+
+def _selection(flags: argparse.Namespace, study: "Study") -> Callable[["Run"], bool]:
+    """Every budget needs the search. Arms need nothing of each other, so shards are arms."""
+    from encoder_jax.settings import require
+    from encoder_jax.study.definition import CONTROL
+
+    budgets, (index, count) = flags.budget or list(study.budgets), flags.shard
+    for name in budgets:
+        require(name in study.budgets, "--budget", name, f"one of {', '.join(study.budgets)}")
+    arms = [*study.arms, CONTROL][index - 1 :: count]
+    return lambda run: run.arm in arms and (run.searching or run.budget in budgets)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 1/2 or 2/2")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,93 @@
+"""Linear probes on a frozen encoder, with the layer and the pooling chosen on held-out examples."""
+
+import functools
+import itertools
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.data.sequences import Template
+from encoder_jax.evaluation import metrics
+from encoder_jax.inference.runner import Runner
+
+KINDS = ("tagging", "classification", "regression")
+POOLINGS = ("mean", "first", "last")
+
+
+class Features:
+    """Every layer's output for a dataset, to be pooled over each word or each text."""
+
+    def __init__(self, runner: Runner, template: Template, dataset: Dataset):
+        self.dataset, self.tagging = dataset, dataset.task.kind == "tagging"
+        if self.tagging:
+            words = [template.word_pieces(example.texts) for example in dataset.examples]
+            sizes = np.concatenate([np.diff([*starts, len(ids)]) for ids, starts in words])
+            windows = [window for ids, _ in words for window in template.windows(ids)]
+            sequences = [window.tokens for window in windows]
+            kept = [slice(w.place(w.own.start), w.place(w.own.stop)) for w in windows]
+        else:
+            sequences = template.encode([text for e in dataset.examples for text in e.texts])
+            sizes = np.array([len(sequence.ids) for sequence in sequences])
+            kept = [slice(None)] * len(sequences)
+        layers = tuple(range(runner.architecture.encoder.layers + 1))
+        found = {i: np.array(x[:, kept[i]]) for i, x in runner.encode(sequences, layers)}
+        self.outputs = np.concatenate([found.pop(i) for i in range(len(sequences))], axis=1)
+        self.starts, self.sizes = np.cumsum(sizes) - sizes, sizes
+
+    def vectors(self, layer: int, pooling: str) -> np.ndarray:
+        """One for each word, text or pair. The texts of a pair are encoded apart."""
+        if pooling == "mean":
+            x = np.add.reduceat(self.outputs[layer], self.starts)
+            x /= self.sizes[:, None]
+        else:
+            x = self.outputs[layer, self.starts + (self.sizes - 1) * (pooling == "last")]
+        if self.tagging or len(self.dataset.examples[0].texts) == 1:
+            return x
+        return np.concatenate([abs(x[::2] - x[1::2]), x[::2] * x[1::2]], axis=1)
+
+    def fit(self, layer: int, pooling: str) -> Pipeline:
+        labels = [example.label for example in self.dataset.examples]
+        linear = (
+            RidgeCV(np.logspace(0, 5, 11))
+            if self.dataset.task.kind == "regression"
+            else LogisticRegression(tol=1e-3, max_iter=200)
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # Every model gets the same limit.
+            return make_pipeline(StandardScaler(), linear).fit(
+                self.vectors(layer, pooling), np.concatenate(labels) if self.tagging else labels
+            )
+
+    def score(self, fitted: Pipeline, layer: int, pooling: str) -> metrics.Scores:
+        predictions = fitted.predict(self.vectors(layer, pooling)).tolist()
+        if self.tagging:
+            tags = iter(predictions)
+            predictions = [[*itertools.islice(tags, len(e.texts))] for e in self.dataset.examples]
+        return metrics.score(self.dataset, predictions)
+
+
+def probe(
+    runner: Runner, template: Template, train: Dataset, choosing: Dataset, reported: Dataset | None
+) -> dict[str, Any]:
+    """Chooses the layer with mean pooling, then the pooling at that layer."""
+    learned, held = (Features(runner, template, dataset) for dataset in (train, choosing))
+    fit = functools.cache(learned.fit)
+
+    @functools.cache
+    def validation(layer: int, pooling: str) -> float:
+        return next(iter(held.score(fit(layer, pooling), layer, pooling).values()))
+
+    by_layer = [validation(layer, POOLINGS[0]) for layer in range(len(learned.outputs))]
+    layer = int(np.argmax(by_layer))
+    pooling = max(POOLINGS, key=lambda pooling: validation(layer, pooling))
+    result = {"layer": layer, "pooling": pooling, "validation": validation(layer, pooling)}
+    if reported:
+        features = Features(runner, template, reported)
+        result["metrics"] = features.score(fit(layer, pooling), layer, pooling)
+    return result | {"validation_by_layer": by_layer}

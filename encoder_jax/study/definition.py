@@ -1,0 +1,129 @@
+"""What a study's `study.py` returns. Settings are dotted keys of `configs/default.py`."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from encoder_jax import paths, settings
+from encoder_jax.config import presets
+from encoder_jax.errors import UserError
+from encoder_jax.settings import require
+from encoder_jax.study.evaluations import Evaluation, Probe
+
+CONTROL, PRIMARY, LIFTED = "untrained", "primary", " lifted"
+LEARNING_RATE = "optimizer.learning_rate"
+_AN_ARMS_OWN = ("objective.", "optimizer.", "phases", "repeats")
+
+
+@dataclasses.dataclass(frozen=True)
+class Arm:
+    """`search` lists values to try for further settings, in turn, after the learning rate."""
+
+    settings: Mapping[str, Any]
+    search: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """`flops` or `steps`, and any change of size. `evaluations` are added to the study's."""
+
+    settings: Mapping[str, Any]
+    evaluations: Mapping[str, Evaluation] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """That arm `better` outscores arm `worse`. "NAME lifted" is a causal arm without its mask."""
+
+    text: str
+    better: str
+    worse: str
+    metric: str = PRIMARY
+    budget: str = ""  # The first, if none is named.
+    published: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    config: Mapping[str, Any]
+    arms: Mapping[str, Arm]
+    budgets: Mapping[str, Budget]  # The search runs at the first.
+    evaluations: Mapping[str, Evaluation]
+    primary: Sequence[str]  # The probes whose mean is the primary metric, and guides the search.
+    learning_rates: Sequence[float] = ()  # If empty, the config's is used without a search.
+    seeds: int = 3
+    claims: Sequence[Claim] = ()
+
+    def __post_init__(self) -> None:
+        for name in "arms", "budgets", "primary", "seeds":
+            require(bool(getattr(self, name)), name, getattr(self, name), "at least one")
+        for name in *self.arms, *self.budgets, *self.columns():
+            valid = re.fullmatch(r"\w[\w .%+/-]{0,59}", name) and name not in (CONTROL, PRIMARY)
+            rule = f"up to 60 letters, digits, spaces and .%+/-_, and not {CONTROL} or {PRIMARY}"
+            require(bool(valid) and not name.endswith(LIFTED), "A name", name, rule)
+        for name, arm in self.arms.items():
+            for key in settings.flatten(arm.settings) | dict(arm.search):
+                if not key.startswith(_AN_ARMS_OWN):
+                    raise UserError(
+                        f"Arm {name} sets {key}, but arms share their model, data and budget. "
+                        f"They may set: {', '.join(_AN_ARMS_OWN)}"
+                    )
+            require(all(arm.search.values()), f"Arm {name}'s search", arm.search, "lists of values")
+        for name in self.primary:
+            is_probe = isinstance(self.evaluations.get(name), Probe)
+            require(is_probe, "A primary metric", name, "the name of a Probe in evaluations")
+        rates = list(self.learning_rates)
+        rising = len(rates) >= 3 and rates == sorted(set(rates))
+        require(rising or not rates, "learning_rates", rates, "three or more, rising")
+        for claim in self.claims:
+            self._check(claim)
+
+    @property
+    def first_budget(self) -> str:
+        return next(iter(self.budgets))
+
+    def evaluations_at(self, budget: str) -> dict[str, Evaluation]:
+        return {**self.evaluations, **self.budgets[budget].evaluations}
+
+    def columns(self, budget: str = "") -> list[str]:
+        """The scores at one budget, or at any: an evaluation's name, or that and a metric's."""
+        found = (
+            column
+            for own in ([budget] if budget else self.budgets)
+            for name, evaluation in self.evaluations_at(own).items()
+            for column in (name, *(f"{name} {metric}" for metric in evaluation.also))
+        )
+        return list(dict.fromkeys(found))
+
+    def _check(self, claim: Claim) -> None:
+        def among(field: str, value: str, known: Sequence[str]) -> None:
+            name = f"In the claim {claim.text!r}, {field}"
+            require(value in known, name, value, f"one of {', '.join(known)}")
+
+        budget = claim.budget or self.first_budget
+        among("budget", budget, list(self.budgets))
+        among("metric", claim.metric, [PRIMARY, *self.columns(budget)])
+        for row in claim.better, claim.worse:
+            among("an arm", row.removesuffix(LIFTED), [*self.arms, CONTROL])
+
+
+def file_of(path: paths.PathLike) -> paths.Path:
+    file = paths.existing(path)
+    file = file / "study.py" if file.is_dir() else file
+    if file.suffix != ".py" or not file.exists():
+        raise UserError(f"{path} is not a study: that is a folder with a study.py, or such a file.")
+    return file
+
+
+def load(path: paths.PathLike, scale: str) -> tuple[Study, paths.Path]:
+    """Also gives the study's folder, from which its objectives' files are named."""
+    file = file_of(path)
+    try:
+        study = paths.import_user_module(str(file)).get_study(scale)
+    except Exception as error:
+        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise UserError(f"{presets.location(error, str(file))}: {kind}{error}") from error
+    if not isinstance(study, Study):
+        raise UserError(f"get_study(scale) in {file} must return a Study.")
+    return study, file.parent

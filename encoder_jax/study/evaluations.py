@@ -1,0 +1,182 @@
+"""How a study scores a model. `data` is a path inside `--benchmarks`, or tfds:NAME."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.labelled.benchmarks import KINDS, find_task
+from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.data.labelled.source import Source, cut
+from encoder_jax.data.sequences import Template
+from encoder_jax.errors import UserError
+from encoder_jax.evaluation import copying, evaluating, metrics, probes
+from encoder_jax.finetuning.labelled import LabelledTuning
+from encoder_jax.finetuning.splits import Splits
+from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.inference.model import Model
+from encoder_jax.inference.runner import Runner
+from encoder_jax.settings import at_least, require
+from encoder_jax.training.saved import open_model
+
+
+class Subject(NamedTuple):
+    """A model to be scored."""
+
+    folder: paths.Path
+    seed: int
+    lifted: bool  # A causal model that is read without its mask.
+    searching: bool  # Only validation scores are wanted.
+    workdir: paths.Path  # For any training that the evaluation does.
+
+    def open(self) -> Pretrained:
+        model = open_model(self.folder)
+        encoder = model.architecture.encoder
+        encoder = dataclasses.replace(encoder, causal=encoder.causal and not self.lifted)
+        return dataclasses.replace(
+            model, architecture=dataclasses.replace(model.architecture, encoder=encoder)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation(abc.ABC):
+    # Metrics to show beside the task's leading one.
+    also: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+
+    def read(self, benchmarks: str | None) -> tuple[Dataset, ...]:
+        return ()
+
+    @abc.abstractmethod
+    def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
+        """Its `metrics`, and the leading one's `chance`. None if the model cannot do the task."""
+
+    def settings(self) -> dict[str, Any]:
+        """What the scores depend on. Leaving out defaults lets a later release add a field."""
+        given = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default and field.name != "also"
+        }
+        return {"kind": type(self).__name__, **given}
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnBenchmark(Evaluation):
+    task: str
+    data: str
+
+    def source(self, benchmarks: str | None, kinds: tuple[str, ...]) -> Source:
+        task, name = find_task(self.task), type(self).__name__
+        require(task.kind in kinds, f"{name}'s task", self.task, f"of a kind in {', '.join(kinds)}")
+        if self.data.startswith("tfds:"):
+            return Source(task, self.data)
+        if not benchmarks:
+            raise UserError(f"Give --benchmarks, the folder that holds {self.data}.")
+        return Source(task, paths.resolve(benchmarks) / self.data)
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe(_OnBenchmark):
+    """A linear model on frozen features, fitted to up to `examples` of the training split."""
+
+    examples: int = 3000
+
+    def __post_init__(self) -> None:
+        at_least(10, self, "Probe's ", "examples")
+
+    def read(self, benchmarks: str | None) -> tuple[Dataset, ...]:
+        source = self.source(benchmarks, probes.KINDS)
+        train, choosing = cut(source.read("train"), 0.1, "choosing a layer")
+        return _some(train, self.examples), _some(choosing, self.examples // 2), _reported(source)
+
+    def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any]:
+        model, (train, choosing, reported) = subject.open(), data
+        encoder = dataclasses.replace(model.architecture.encoder, dtype="float32", attention="xla")
+        architecture = dataclasses.replace(model.architecture, encoder=encoder)
+        runner = Runner(architecture, model.params, jax.local_devices(), 0)
+        template = Template(model.tokenizer, encoder.max_length)
+        if subject.searching:
+            return probes.probe(runner, template, train, choosing, None)
+        chance = next(iter(metrics.majority_baseline(train, reported).values()))
+        return probes.probe(runner, template, train, choosing, reported) | {"chance": chance}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finetune(_OnBenchmark):
+    """`finetune`, with these of its settings changed."""
+
+    config: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def read(self, benchmarks: str | None) -> tuple[Dataset, ...]:
+        TuningConfig.of(self.config)
+        source = self.source(benchmarks, KINDS)
+        return source.read("train"), _reported(source)
+
+    def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any]:
+        whole, reported = data
+        config = TuningConfig.of({**self.config, "model.lift_mask": subject.lifted})
+        splits = Splits.of(whole, whole, {"": reported}, config)
+        result = LabelledTuning(subject.folder, splits, config).run(subject.workdir, subject.seed)
+        chance = next(iter(metrics.majority_baseline(whole, reported).values()))
+        return {"metrics": result["metrics"], "chance": chance}
+
+
+@dataclasses.dataclass(frozen=True)
+class ZeroShot(_OnBenchmark):
+    """BLiMP or LAMBADA, on up to `examples` that are spread evenly over it. 0 is all."""
+
+    examples: int = 0
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "ZeroShot's ", "examples")
+
+    def read(self, benchmarks: str | None) -> tuple[Dataset, ...]:
+        dataset = self.source(benchmarks, ("minimal_pair", "last_word")).read()
+        return (_some(dataset, self.examples or len(dataset.examples)),)
+
+    def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
+        return _zero_shot(subject, subject.open(), *data)
+
+
+@dataclasses.dataclass(frozen=True)
+class Copying(Evaluation):
+    """The next word, partway through a second run of the same random `words`."""
+
+    examples: int = 500
+    words: int = 16
+
+    def __post_init__(self) -> None:
+        at_least(4, self, "Copying's ", "examples", "words")
+
+    def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
+        model = subject.open()
+        template = Template(model.tokenizer, model.architecture.encoder.max_length)
+        dataset = copying.repeated_sequences(template, self.examples, self.words)
+        scores = _zero_shot(subject, model, dataset)
+        # Naming any word of the first run takes no skill at copying.
+        return scores and scores | {"chance": 1 / self.words}
+
+
+def _zero_shot(subject: Subject, model: Pretrained, dataset: Dataset) -> dict[str, Any] | None:
+    if subject.lifted or not model.architecture.language:
+        return None
+    predictions = evaluating.predict(Model(model, devices=jax.local_devices()), dataset)
+    chance = 0.5 if dataset.task.kind == "minimal_pair" else 0.0
+    return {"metrics": metrics.score(dataset, predictions), "chance": chance}
+
+
+def _reported(source: Source) -> Dataset:
+    if not source.reported_split():
+        raise UserError(f"{source.name} must be a folder with a train and a dev or test split.")
+    return source.read()
+
+
+def _some(dataset: Dataset, most: int) -> Dataset:
+    count = len(dataset.examples)
+    kept = np.arange(min(most, count)) * count // min(most, count)
+    return dataset.with_examples([dataset.examples[index] for index in kept])

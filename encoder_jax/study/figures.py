@@ -1,0 +1,131 @@
+"""A study's figures. Every seed is a point."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from encoder_jax.study import verdicts
+from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
+from encoder_jax.study.schedule import Schedule
+
+_ACROSS, _MARKERS, _GREY = 3, "osD^v", "0.45"
+_AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
+
+
+def by_arm(schedule: Schedule, budget: str, columns: Sequence[str]) -> bytes:
+    rows = verdicts.rows(schedule)
+    figure, panels = _grid(columns, height=0.9 + 0.22 * len(rows), sharey=True)
+    for column, panel in panels.items():
+        for place, row in enumerate(rows):
+            cell = verdicts.cell(schedule, row, budget, column)
+            if cell is None or np.isnan(cell.scores).all():
+                continue
+            places, colour = np.full(len(cell.scores), place), _colour(schedule, row)
+            _seeds(panel, cell.scores, places, cell.failed, colour, "o", row)
+            if row == CONTROL:
+                panel.axvline(np.nanmean(cell.scores), color=_GREY, linestyle=":", linewidth=1)
+        panel.set_yticks(range(len(rows)), rows)
+        panel.set_ylim(len(rows) - 0.5, -0.5)
+    figure.supxlabel(f"points out of 100, at {budget}; each point is a seed", fontsize="medium")
+    return _png(figure)
+
+
+def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
+    """A line for each arm and model size, through the means of the budgets that have run."""
+    figure, panels = _grid(columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
+    sizes, rows = _sizes(schedule), verdicts.rows(schedule)
+    for column, panel in panels.items():
+        for number, budgets in enumerate(sizes.values()):
+            for row in rows:
+                budgets = [b for b in budgets if column in (PRIMARY, *schedule.study.columns(b))]
+                colour, means = _colour(schedule, row), []
+                for x, cell in _points(schedule, row, budgets, column, cost):
+                    means.append((x, np.nanmean(cell.scores)))
+                    if row != CONTROL:
+                        xs, marker = np.full(len(cell.scores), x), _MARKERS[number % len(_MARKERS)]
+                        _seeds(panel, xs, cell.scores, cell.failed, colour, marker, row)
+                if means and row != CONTROL:
+                    panel.plot(*zip(*means, strict=True), _style(row), color=colour, linewidth=1.2)
+                elif means and not number:
+                    panel.axhline(means[0][1], color=colour, linestyle=_style(row), linewidth=1.2)
+        panel.set_xscale("log")
+        panel.set_xlabel(_AXES[cost])
+        panel.xaxis.set_minor_formatter("")
+        panel.tick_params(labelbottom=True)
+    first = next(iter(panels.values()))
+    if spans := [x for r in rows[:-1] for x, _ in _points(schedule, r, None, PRIMARY, cost)]:
+        first.set_xlim(10 ** math.floor(math.log10(min(spans))) / 1.1, 1.5 * max(spans))
+    handles = [Line2D([], [], color=_colour(schedule, r), ls=_style(r), label=r) for r in rows]
+    handles += [
+        Line2D([], [], color=_GREY, linestyle="", marker=marker, label=size)
+        for size, marker in zip(sizes, _MARKERS, strict=False)
+    ]
+    figure.legend(handles=handles, loc="outside right upper", frameon=False)
+    figure.supylabel("points out of 100; each point is a seed", fontsize="medium")
+    return _png(figure)
+
+
+def _points(
+    schedule: Schedule, row: str, budgets: Sequence[str] | None, column: str, cost: str
+) -> Iterator[tuple[float, verdicts.Cell]]:
+    for budget in schedule.study.budgets if budgets is None else budgets:
+        cell, results = (
+            verdicts.cell(schedule, row, budget, column),
+            verdicts.by_seed(schedule, row, budget),
+        )
+        costs = [result["cost"][cost] for result in results if result and "cost" in result]
+        if cell and not np.isnan(cell.scores).all() and (costs or row == CONTROL):
+            yield float(np.mean(costs or [0], dtype=float)), cell
+
+
+def _sizes(schedule: Schedule) -> dict[str, list[str]]:
+    sizes: dict[str, list[str]] = {}
+    for budget in schedule.study.budgets:
+        model = schedule.nominal(CONTROL, budget).config.model
+        sizes.setdefault(f"{model.layers} layers × {model.width}", []).append(budget)
+    return sizes
+
+
+def _seeds(
+    panel: Any, x: np.ndarray, y: np.ndarray, failed: np.ndarray, colour: Any, marker: str, row: str
+) -> None:
+    face = "none" if row.endswith(LIFTED) else colour
+    panel.plot(x[~failed], y[~failed], marker, color=colour, mfc=face, markersize=4, alpha=0.75)
+    panel.plot(x[failed], y[failed], "x", color=colour)
+
+
+def _colour(schedule: Schedule, row: str) -> Any:
+    if row == CONTROL:
+        return _GREY
+    palette = matplotlib.colormaps["tab10"]
+    return palette(list(schedule.study.arms).index(row.removesuffix(LIFTED)) % palette.N)
+
+
+def _style(row: str) -> Any:
+    return ":" if row == CONTROL else "--" if row.endswith(LIFTED) else "-"
+
+
+def _grid(columns: Sequence[str], height: float, **sharing: Any) -> tuple[Figure, dict[str, Any]]:
+    across = min(_ACROSS, len(columns))
+    down = math.ceil(len(columns) / across)
+    figure = Figure((max(7, 2 + 3 * across), down * height), layout="constrained")
+    panels = list(figure.subplots(down, across, squeeze=False, **sharing).flat)
+    for panel in panels[len(columns) :]:
+        panel.remove()
+    for column, panel in zip(columns, panels, strict=False):
+        panel.set_title("mean of the probes" if column == PRIMARY else column, fontsize="medium")
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="0.92")
+    return figure, dict(zip(columns, panels, strict=False))
+
+
+def _png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=90, metadata={"Software": None})
+    return content.getvalue()

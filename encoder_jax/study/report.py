@@ -1,0 +1,110 @@
+"""Writes a study's report from its results: a part of README.md, tables.md, and figures."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from encoder_jax import paths
+from encoder_jax.errors import UserError
+from encoder_jax.study import figures, tables, verdicts
+from encoder_jax.study.definition import PRIMARY
+from encoder_jax.study.schedule import Schedule
+
+BEGIN, END = "<!-- Written by `encoder-jax study`, from here -->", "<!-- to here. -->"
+_WHOLLY = "<!-- Written by `encoder-jax study`. -->"
+
+
+def summary(schedule: Schedule) -> str:
+    """The main table, the verdicts, and every failure."""
+    study = schedule.study
+    several = len(study.budgets) > 1
+    main = (
+        tables.primary_by_budget(schedule)
+        if several
+        else tables.scores(schedule, study.first_budget)
+    )
+    primary = f"The {PRIMARY} metric is the mean of: {', '.join(study.primary)}."
+    parts = [main, f"{tables.LEGEND} {primary}", tables.claims(schedule) * bool(study.claims)]
+    return "\n\n".join(filter(None, [*parts, *(f"Failed: {f}" for f in failures(schedule))]))
+
+
+def failures(schedule: Schedule) -> list[str]:
+    found = {run.key: (run, schedule.results.get(run) or {}) for run in schedule.runs()}
+    return [
+        f"{run}. `{result['failed'].replace('`', chr(39))}`"
+        for run, result in found.values()
+        if "failed" in result
+    ]
+
+
+def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
+    """By file name. Whatever stands outside the marks in README.md is kept."""
+    readme, full = out / "README.md", out / "tables.md"
+    if full.exists() and not full.read_text().startswith(_WHOLLY):
+        raise UserError(f"{full} was not written by a study. Move it, or choose another --out.")
+    text = readme.read_text() if readme.exists() else f"# {schedule.folder.name}\n"
+    before, _, rest = text.partition(BEGIN)
+    if rest and END not in rest:
+        raise UserError(f"{readme} has lost the line {END} that ends its report. Put it back.")
+    first, *others = (f"![{name}](figures/{name}.png)" for name in _figures(schedule))
+    link = "[tables.md](tables.md) has every score, cost and choice, and the search."
+    block = "\n\n".join([BEGIN, first, summary(schedule), link, END])
+
+    sections = [_WHOLLY, "# Tables", tables.LEGEND, *others]
+    for budget in schedule.study.budgets:
+        sections += [f"## {budget}", tables.scores(schedule, budget)]
+        sections.append(tables.probe_choices(schedule, budget))
+    sections += [f"## The search, at {schedule.study.first_budget}", tables.search(schedule)]
+    after = rest.partition(END)[2] or "\n"
+    return {
+        readme.name: f"{before.rstrip()}\n\n{block}{after}",
+        full.name: "\n\n".join(sections) + "\n",
+    }
+
+
+def write(schedule: Schedule, out: paths.Path) -> None:
+    texts = pages(schedule, out)
+    paths.make_folder(out / "figures")
+    for name, text in texts.items():
+        paths.write_atomically(out / name, text)
+    for name, draw in _figures(schedule).items():
+        paths.write_atomically(out / "figures" / f"{name}.png", draw())
+
+
+def as_json(schedule: Schedule) -> dict[str, Any]:
+    """Scores are from 0 to 1, by seed, with null for one that has not run."""
+
+    def plain(points: np.ndarray | None) -> list[float | None] | None:
+        return None if points is None else [None if np.isnan(p) else p / 100 for p in points]
+
+    def scores(row: str, budget: str) -> dict[str, Any]:
+        columns = PRIMARY, *schedule.study.columns(budget)
+        cells = {column: verdicts.cell(schedule, row, budget, column) for column in columns}
+        return {column: cell and plain(cell.scores) for column, cell in cells.items()}
+
+    judged = [(claim, verdicts.judge(schedule, claim)) for claim in schedule.study.claims]
+    return {
+        "scores": {
+            budget: {row: scores(row, budget) for row in verdicts.rows(schedule)}
+            for budget in schedule.study.budgets
+        },
+        "claims": [
+            {"text": claim.text, "verdict": v.outcome, "differences": plain(v.differences)}
+            for claim, v in judged
+        ],
+        "failed": failures(schedule),
+    }
+
+
+def _figures(schedule: Schedule) -> dict[str, Callable[[], bytes]]:
+    """The first is the headline."""
+    study, columns = schedule.study, [PRIMARY, *schedule.study.columns()]
+    if len(study.budgets) == 1:
+        return {"scores": functools.partial(figures.by_arm, schedule, study.first_budget, columns)}
+    return {
+        "primary": functools.partial(figures.by_cost, schedule, [PRIMARY], "flops"),
+        "flops": functools.partial(figures.by_cost, schedule, columns, "flops"),
+        "tokens": functools.partial(figures.by_cost, schedule, columns, "tokens"),
+    }

@@ -1,0 +1,135 @@
+"""Trains and scores the runs that a study lacks."""
+
+import contextlib
+import dataclasses
+import functools
+import pathlib
+import subprocess
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+import encoder_jax
+from encoder_jax import paths, runtime
+from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.data.prepare import prepare
+from encoder_jax.data.store import TokenStore
+from encoder_jax.errors import Diverged, RunError, UserError
+from encoder_jax.runtime import log
+from encoder_jax.study.definition import CONTROL, LIFTED
+from encoder_jax.study.evaluations import Evaluation, Subject
+from encoder_jax.study.results import Result
+from encoder_jax.study.runs import Run
+from encoder_jax.study.schedule import Schedule
+from encoder_jax.training.pretraining import pretrain
+from encoder_jax.training.run_folder import RunFolder
+
+
+class Bench:
+    """The data and the folders that runs share."""
+
+    def __init__(self, data: str, benchmarks: str | None, workdir: str, cache: str | None):
+        self.data, self.benchmarks, self.workdir = data, benchmarks, paths.resolve(workdir)
+        self.hosts = runtime.current_hosts()
+        self.cache = RunFolder(workdir).use_cache(cache, self.hosts)
+        self._stores: dict[str, TokenStore] = {}
+        self._datasets: dict[str, tuple[Dataset, ...]] = {}
+        self._prints: dict[str, str] = {}
+
+    def fingerprints(self, run: Run) -> dict[str, str]:
+        """Of all the data that the run reads, which is read here for the first time."""
+        names = [self._read(name, evaluation) for name, evaluation in run.evaluations.items()]
+        return {name: self._prints[name] for name in (*names, self._prepare(run))}
+
+    def measure(self, run: Run) -> Result:
+        """A run that fails gives a result that says why."""
+        began = time.monotonic()
+        outcome: Result = {"data": self.fingerprints(run), "code": _version()}
+        try:
+            self._train_and_score(run, outcome)
+        except Diverged as error:
+            outcome |= {"failed": str(error).partition(". ")[0] + ".", "diverged": True}
+        except (UserError, RunError, OSError):
+            raise  # Not the arm's doing, and the next run would meet it too.
+        except Exception as error:
+            if self.hosts.count > 1:  # The others may not have failed, and would wait for this one.
+                raise
+            outcome["failed"] = f"{type(error).__name__}: {error}".partition("\n")[0]
+        jax.clear_caches()  # Hundreds of runs would otherwise keep all their programs.
+        return outcome | {"seconds": round(time.monotonic() - began)}
+
+    def _train_and_score(self, run: Run, outcome: Result) -> None:
+        store = self._stores[self._prepare(run)]
+        folder = self.workdir / "models" / run.model_name(store.fingerprint)
+        began = time.monotonic()
+        line = pretrain(run.config, store.folder, folder, cache=self.cache)
+        record = RunFolder(folder).record() or {}
+        outcome["dtype"] = record["model"]["dtype"]
+        if run.arm != CONTROL:
+            outcome["cost"] = {key: line[key] for key in ("step", "tokens", "targets", "flops")}
+            outcome["cost"]["head_share"] = run.head_share(record["model"]["vocab_size"])
+            outcome["cost"]["seconds"] = round(time.monotonic() - began)
+            outcome["held_out"] = {k[5:]: v for k, v in line.items() if k.startswith("eval/")}
+        readings = ["", LIFTED] if run.causal and not run.searching else [""]
+        for reading in readings:
+            scores = outcome.setdefault("lifted_scores" if reading else "scores", {})
+            for name, evaluation in run.evaluations.items():
+                log.info("Scoring %s%s.", name, reading)
+                data = self._read(name, evaluation)
+                own = paths.fingerprint([evaluation.settings(), self._prints[data], reading])[:8]
+                workdir = self.workdir / "tuned" / f"{folder.name}-{own}"
+                subject = Subject(folder, run.config.seed, bool(reading), run.searching, workdir)
+                scores[name] = evaluation.score(subject, self._datasets[data])
+
+    def _prepare(self, run: Run) -> str:
+        config = run.config
+        cutting = [dataclasses.asdict(config.data), dataclasses.asdict(config.tokenizer)]
+        name = f"corpus {paths.fingerprint(cutting)[:6]}"
+        if name not in self._stores:
+            self._stores[name] = prepare(
+                self.data, config.data, config.tokenizer, cache=self.cache, hosts=self.hosts
+            )
+            self._prints[name] = self._stores[name].fingerprint
+        return name
+
+    def _read(self, name: str, evaluation: Evaluation) -> str:
+        name = f"{name} {paths.fingerprint(evaluation.settings())[:6]}"
+        if name not in self._datasets:
+            self._datasets[name] = evaluation.read(self.benchmarks)
+            self._prints[name] = paths.fingerprint([d.fingerprint for d in self._datasets[name]])
+        return name
+
+
+def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool]) -> None:
+    """A result is written as soon as it is known, and may call for further runs."""
+    for budget in schedule.study.budgets:  # So that a bad file is refused before any training.
+        if wanted(run := schedule.nominal(next(iter(schedule.study.arms)), budget)):
+            schedule.results.require_data(bench.fingerprints(run), "this command's")
+    tried: set[str] = set()
+    while run := next((r for r in schedule.missing() if wanted(r) and r.key not in tried), None):
+        tried.add(run.key)
+        schedule.results.require_data(bench.fingerprints(run), "this command's")
+        log.info("\nRun: %s.", run)
+        # Every host goes on from the leader's scores, or their searches might part ways.
+        outcome = bench.hosts.gather(bench.measure(run))[0]
+        if "failed" in outcome:
+            log.warning("%s failed, and the study goes on. %s", run, outcome["failed"])
+        schedule.results.add(run, outcome, write=bench.hosts.leads)
+
+
+@functools.cache
+def _version() -> dict[str, Any]:
+    """With the commit, if the package is a checkout."""
+    version = {"encoder_jax": encoder_jax.__version__, "jax": jax.__version__}
+    root = pathlib.Path(encoder_jax.__file__).parents[1]
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=root, text=True).strip()
+
+    if (root / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            edited = git("status", "--porcelain", "encoder_jax", "configs")
+            version["commit"] = git("rev-parse", "--short=10", "HEAD") + "+edits" * bool(edited)
+    return version

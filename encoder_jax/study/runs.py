@@ -1,0 +1,148 @@
+"""One model of a study: its settings, its cost, and the key under which its result is kept."""
+
+import ast
+import dataclasses
+import functools
+import importlib.util
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from encoder_jax import paths, settings
+from encoder_jax.config import presets
+from encoder_jax.config.schema import RunConfig
+from encoder_jax.errors import UserError
+from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study
+from encoder_jax.study.evaluations import Evaluation
+from encoder_jax.training.phases import Phase, nominal_vocabulary, plan_phases
+from encoder_jax.training.run_folder import MAY_CHANGE
+
+# One step, too small to move a weight, gives the control a run folder like any other.
+_UNTRAINED = {"steps": 1, "tokens": 0, "flops": 0, LEARNING_RATE: 1e-30, "eval_rows": 0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    arm: str
+    budget: str
+    values: dict[str, Any]  # Every setting, with objectives' files named from `folder`.
+    evaluations: Mapping[str, Evaluation]
+    searching: bool
+    folder: paths.Path
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        folder: paths.Path,
+        arm: str,
+        budget: str,
+        seed: int,
+        chosen: Mapping[str, Any],
+        searching: bool = False,
+    ) -> "Run":
+        own = _UNTRAINED if arm == CONTROL else study.arms[arm].settings
+        evaluations = study.evaluations_at(budget)
+        if searching:
+            evaluations = {name: study.evaluations[name] for name in study.primary}
+        try:
+            values = presets.with_defaults(study.config)
+            for changes in study.budgets[budget].settings, own, chosen, {"seed": seed}:
+                values = presets.changed(values, settings.flatten(changes))
+            return cls(arm, budget, RunConfig.of(values).to_dict(), evaluations, searching, folder)
+        except UserError as error:
+            raise UserError(f"Arm {arm}, at {budget}: {error}") from None
+
+    def __str__(self) -> str:
+        seed = "search" if self.searching else f"seed {self.values['seed']}"
+        return f"{self.arm}, {self.budget}, {seed}"
+
+    @functools.cached_property
+    def config(self) -> RunConfig:
+        return RunConfig.of(_with_objectives(self.values, self._located))
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that its scores depend on, but for the data. A setting at its default is left out."""
+        own, usual = (
+            settings.flatten(json.loads(json.dumps(values)))
+            for values in (self.values, presets.with_defaults({}))
+        )
+        code: dict[str, str] = {}
+        _with_objectives(self.values, lambda name: code.setdefault(name, self._code(name)))
+        return {
+            "settings": {
+                key: value
+                for key, value in own.items()
+                if value != usual.get(key) and not key.startswith(MAY_CHANGE)
+            },
+            "objectives": {name: digest for name, digest in code.items() if digest},
+            "evaluations": {name: own.settings() for name, own in self.evaluations.items()},
+            "searching": self.searching,
+        }
+
+    @functools.cached_property
+    def key(self) -> str:
+        return paths.fingerprint(self.identity)[:12]
+
+    @property
+    def name(self) -> str:
+        """Of its result's file."""
+        return f"{self._stem}-{self.key}"
+
+    def model_name(self, text: str) -> str:
+        """Of its run folder, which serves any evaluations. `text` is the corpus's fingerprint."""
+        trained = self.identity["settings"], self.identity["objectives"], text
+        return f"{self._stem}-{paths.fingerprint(trained)[:12]}"
+
+    @functools.cached_property
+    def flops(self) -> int:
+        """As planned, with the vocabulary that the config declares."""
+        phases = self._phases(self.config.tokenizer.vocab_size)
+        return (self.arm != CONTROL) * sum((p.stop - p.start) * p.step_flops for p in phases)
+
+    @functools.cached_property
+    def causal(self) -> bool:
+        """Whether the finished model is."""
+        return self._phases(self.config.tokenizer.vocab_size)[-1].objective.causal
+
+    def head_share(self, vocabulary: int) -> float:
+        """Of the FLOPs, in products with the vocabulary: what a second vocabulary would add."""
+        phases = self._phases(vocabulary)
+        plain, doubled = (
+            sum((p.stop - p.start) * q.step_flops for p, q in zip(phases, own, strict=True))
+            for own in (phases, self._phases(2 * vocabulary))
+        )
+        return doubled / plain - 1
+
+    @property
+    def _stem(self) -> str:
+        kind = "search" if self.searching else f"seed{self.values['seed']}"
+        return re.sub(r"[^\w.]+", "_", self.arm).strip("_") + f"-{kind}"
+
+    def _phases(self, vocabulary: int) -> list[Phase]:
+        model = dataclasses.replace(self.config.model, vocab_size=vocabulary)
+        config = dataclasses.replace(self.config, model=model)
+        return plan_phases(config, nominal_vocabulary(vocabulary))
+
+    def _located(self, objective: str) -> str:
+        module, _, name = objective.rpartition(":")
+        return f"{self.folder / module}:{name}" if module.endswith(".py") else objective
+
+    def _code(self, objective: str) -> str:
+        """Of a user's objective's file, whatever its comments and layout."""
+        if not (module := self._located(objective).rpartition(":")[0]):
+            return ""
+        source = importlib.util.decode_source(
+            paths.resolve(paths.import_user_module(module).__file__ or "").read_bytes()
+        )
+        return paths.fingerprint(ast.unparse(ast.parse(source)))
+
+
+def _with_objectives(values: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
+    def renamed(section: Mapping[str, Any]) -> dict[str, Any]:
+        flat = settings.flatten(section)
+        return {key: rename(v) if key == "objective.name" else v for key, v in flat.items()}
+
+    return renamed(values) | {"phases": tuple(map(renamed, values["phases"]))}

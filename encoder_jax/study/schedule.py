@@ -1,0 +1,138 @@
+"""Works out a study's runs from the results so far: each arm's search, then its seeds."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from encoder_jax import paths
+from encoder_jax.errors import UserError
+from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study, load
+from encoder_jax.study.results import Result, Results
+from encoder_jax.study.runs import Run
+
+# No reported seed, or the winner's luck would be reported too.
+SEARCH_SEED = 1000
+_MOST_EXTENSIONS = 3
+_FLOP_TOLERANCE = 0.01
+
+
+class Sweep(NamedTuple):
+    """The values that were tried for one setting."""
+
+    setting: str
+    trials: list[tuple[Any, Run]]
+    best: int | None  # An index into `trials`, once they have all ended.
+
+
+@dataclasses.dataclass
+class Schedule:
+    study: Study
+    folder: paths.Path
+    results: Results
+    _runs: dict[str, Run] = dataclasses.field(default_factory=dict)
+
+    def sweeps(self, arm: str) -> list[Sweep]:
+        """Up to the first that is unfinished. Each starts from the winners before it."""
+        if arm == CONTROL:
+            return []
+        sweeps: list[Sweep] = []
+        grids = {LEARNING_RATE: self.study.learning_rates, **self.study.arms[arm].search}
+        for setting, grid in grids.items():
+            if grid and all(sweep.best is not None for sweep in sweeps):
+                sweeps.append(self._sweep(arm, setting, list(grid), _winners(sweeps)))
+        return sweeps
+
+    def main_run(self, arm: str, budget: str, seed: int) -> Run | None:
+        """None until the arm's search has ended."""
+        sweeps = self.sweeps(arm)
+        if any(sweep.best is None for sweep in sweeps):
+            return None
+        return self._run(arm, budget, seed, _winners(sweeps))
+
+    def nominal(self, arm: str, budget: str) -> Run:
+        """A run with the arm's settings as they are before any search."""
+        return self._run(arm, budget, 0, {})
+
+    def runs(self) -> Iterator[Run]:
+        """Those that are known by now, the cheapest first. Budgets of one size share a control."""
+        arms = [CONTROL, *self.study.arms]
+        trials = [run for arm in arms for sweep in self.sweeps(arm) for _, run in sweep.trials]
+        seeds = (
+            self.main_run(arm, budget, seed)
+            for budget in self.study.budgets
+            for seed in range(self.study.seeds)
+            for arm in arms
+        )
+        return filter(None, (*trials, *seeds))
+
+    def missing(self) -> list[Run]:
+        """A run that diverged would do so again. One that failed otherwise gets another try."""
+        lacking: dict[str, Run] = {}
+        for run in self.runs():
+            result = self.results.get(run)
+            if result is None or ("failed" in result and "diverged" not in result):
+                lacking.setdefault(run.key, run)
+        return list(lacking.values())
+
+    def check(self) -> None:
+        """Refuses now any setting that would fail hours later, and budgets that are not fair."""
+        for budget in self.study.budgets:
+            runs = [self.nominal(arm, budget) for arm in self.study.arms]
+            costs = [run.flops for run in runs]
+            if runs[0].config.flops and max(costs) > (1 + _FLOP_TOLERANCE) * min(costs):
+                raise UserError(
+                    f"At {budget} the arms cost from {min(costs):.3g} to {max(costs):.3g} FLOPs, "
+                    "more than 1% apart. Raise the budget or lower batch_size, for more steps."
+                )
+        for name, arm in self.study.arms.items():
+            for setting, grid in arm.search.items():
+                for value in grid:
+                    self._run(name, self.study.first_budget, 0, {setting: value})
+
+    def validation(self, run: Run) -> float | None:
+        """A trial's primary metric. One that failed loses to all others."""
+        result: Result | None = self.results.get(run)
+        if result is None or "failed" in result:
+            return result and -math.inf
+        return statistics.fmean(result["scores"][name]["validation"] for name in self.study.primary)
+
+    def _sweep(self, arm: str, setting: str, grid: list[Any], chosen: dict[str, Any]) -> Sweep:
+        """A grid of learning rates grows on whichever side its best one lies."""
+        most = len(grid) + _MOST_EXTENSIONS * (setting == LEARNING_RATE)
+        while True:
+            trials = [
+                (v, self._run(arm, self.study.first_budget, SEARCH_SEED, chosen | {setting: v}))
+                for v in grid
+            ]
+            scores = [s for _, run in trials if (s := self.validation(run)) is not None]
+            if len(scores) < len(trials):
+                return Sweep(setting, trials, None)
+            best = scores.index(max(scores))
+            if 0 < best < len(grid) - 1 or len(grid) == most:
+                return Sweep(setting, trials, best)
+            beyond = float(f"{grid[best] ** 2 / grid[-2 if best else 1]:.2g}")
+            grid = sorted([*grid, beyond])
+
+    def _run(self, arm: str, budget: str, seed: int, chosen: dict[str, Any]) -> Run:
+        key = repr((arm, budget, seed, chosen))
+        if key not in self._runs:
+            searching = seed == SEARCH_SEED
+            self._runs[key] = Run.of(self.study, self.folder, arm, budget, seed, chosen, searching)
+        return self._runs[key]
+
+
+def tpu_runs(path: paths.PathLike) -> dict[str, Run]:
+    """For `plan` and `launch`: each arm at each size of the tpu scale, at its last budget."""
+    study, folder = load(path, "tpu")
+    by_size = {}
+    for budget in study.budgets:
+        for arm in study.arms:
+            run = Run.of(study, folder, arm, budget, 0, {})
+            by_size[arm, run.config.model, run.config.batch_size, run.config.seq_len] = run
+    return {f"{run.arm}, {run.budget}": run for run in by_size.values()}
+
+
+def _winners(sweeps: list[Sweep]) -> dict[str, Any]:
+    return {s.setting: s.trials[s.best][0] for s in sweeps if s.best is not None}

@@ -1,0 +1,94 @@
+"""The model and the evaluations of the published studies, at each scale.
+
+Their results are filed under these settings, so none of them follows a preset that may improve.
+"""
+
+from typing import Any
+
+from encoder_jax.study.evaluations import Copying, Evaluation, Finetune, Probe, ZeroShot
+
+_COMMON = {
+    "model.family": "modernbert",
+    "model.positions": "rotary",
+    "model.norm": "pre",
+    "model.norm_eps": 1e-5,
+    "model.bias": False,
+    "model.gated": True,
+    "model.token_types": 0,
+    "model.dropout": 0.0,
+    "optimizer.schedule": "wsd",
+    "optimizer.warmup": 0.05,
+    "optimizer.decay": 0.4,
+    "optimizer.beta2": 0.98,
+    "optimizer.weight_decay": 0.1,
+    "tokenizer.vocab_size": 4096,
+    "eval_every": 0,
+    "keep_checkpoints": 1,
+}
+_TINY = {"model.local_radius": 2, "model.init_std": 0.06, "optimizer.name": "muon"}
+_SCALES: dict[str, dict[str, Any]] = {
+    "smoke": {"batch_size": 4, "seq_len": 32, "tokenizer.vocab_size": 160, "eval_rows": 0}
+    | {"optimizer.learning_rate": 3e-3, "model.dtype": "float32"},
+    "cpu": _TINY | {"batch_size": 16, "seq_len": 128, "eval_rows": 256},
+    "tpu": {"batch_size": 256, "seq_len": 512, "tpu": "v5e-16"},
+}
+# Layers, width, heads and the MLP's width.
+_SHAPES = {
+    "smoke": [(1, 16, 2, 16), (1, 32, 2, 32)],
+    "cpu": [(4, 128, 4, 256), (6, 192, 6, 384)],
+    "tpu": [(12, 256, 4, 768), (12, 768, 12, 2048)],
+}
+_RATES = {"smoke": (), "cpu": (1.6e-3, 4e-3, 1e-2), "tpu": (3.2e-4, 8e-4, 2e-3)}
+
+
+def config(scale: str) -> dict[str, Any]:
+    own = _SCALES[scale]
+    return _COMMON | own | shape(scale) | {"model.max_length": own["seq_len"]}
+
+
+def shape(scale: str, large: bool = False) -> dict[str, int]:
+    keys = "model.layers", "model.width", "model.heads", "model.mlp_width"
+    return dict(zip(keys, _SHAPES[scale][large], strict=True))
+
+
+def learning_rates(scale: str) -> tuple[float, ...]:
+    return _RATES[scale]
+
+
+def probes(scale: str) -> dict[str, Evaluation]:
+    words, texts = (40, 40) if scale == "smoke" else (3000, 8000)
+    return {
+        "POS": Probe("ud", "ud_english_ewt", words),
+        "NER": Probe("conll2003", "conll2003", words),
+        "SST-2": Probe("sst2", "glue", texts),
+        "STS-B": Probe("stsb", "glue", texts),
+    }
+
+
+def generation(scale: str) -> dict[str, Evaluation]:
+    pairs, passages = {"smoke": (20, 20), "cpu": (3350, 2000), "tpu": (0, 0)}[scale]
+    return {
+        "LAMBADA": ZeroShot("lambada", "lambada", passages, also=("mrr",)),
+        "BLiMP": ZeroShot("blimp", "blimp", pairs),
+        "copying": Copying(20, 8) if scale == "smoke" else Copying(),
+    }
+
+
+def finetuned(scale: str, *names: str) -> dict[str, Evaluation]:
+    """Any of NER, SST-2, MRPC and SQuAD. Every arm gets the same settings."""
+    tasks = {
+        "NER": ("conll2003", "conll2003", 3),
+        "SST-2": ("sst2", "glue", 1),
+        "MRPC": ("mrpc", "glue", 3),
+        "SQuAD": ("squad", "squad", 1),
+    }
+    found: dict[str, Evaluation] = {}
+    for name in names:
+        task, data, epochs = tasks[name]
+        config: dict[str, Any] = {
+            "smoke": {"steps": 2, "model.dtype": "float32"},
+            "cpu": {"epochs": epochs, "optimizer.learning_rate": 1e-3},
+            "tpu": {},
+        }
+        found[f"tuned {name}"] = Finetune(task, data, config[scale])
+    return found

@@ -1,0 +1,108 @@
+"""Scores by seed, paired differences, and the rule that turns them into a verdict."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.stats
+
+from encoder_jax.errors import UserError
+from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY, Claim
+from encoder_jax.study.results import Result
+from encoder_jax.study.schedule import Schedule
+
+CONFIDENCE = 0.95
+
+
+class Cell(NamedTuple):
+    """One row's scores on one metric, in points out of 100. A seed that has not run is NaN."""
+
+    scores: np.ndarray
+    failed: np.ndarray  # These seeds count as their floor.
+    floor: np.ndarray  # The same seed of the control, or chance if that is higher.
+
+    @property
+    def complete(self) -> bool:
+        return not np.isnan(self.scores - self.floor).any()
+
+    @property
+    def at_floor(self) -> bool:
+        return not interval(self.scores - self.floor)[0] > 0
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    differences: np.ndarray | None = None
+
+
+def interval(differences: np.ndarray) -> tuple[float, float]:
+    """Student's, for the mean. One seed says nothing."""
+    if len(differences) < 2:
+        return -math.inf, math.inf
+    quantile = scipy.stats.t.ppf((1 + CONFIDENCE) / 2, len(differences) - 1)
+    margin = quantile * differences.std(ddof=1) / math.sqrt(len(differences))
+    return differences.mean() - margin, differences.mean() + margin
+
+
+def rows(schedule: Schedule) -> list[str]:
+    """Each arm, a causal one with its mask and without, then the control."""
+    found = []
+    for arm in schedule.study.arms:
+        found += [arm] + [arm + LIFTED] * schedule.nominal(arm, schedule.study.first_budget).causal
+    return [*found, CONTROL]
+
+
+def by_seed(schedule: Schedule, row: str, budget: str) -> list[Result | None]:
+    arm = row.removesuffix(LIFTED)
+    runs = (schedule.main_run(arm, budget, seed) for seed in range(schedule.study.seeds))
+    return [run and schedule.results.get(run) for run in runs]
+
+
+def cell(schedule: Schedule, row: str, budget: str, column: str) -> Cell | None:
+    """None if the row's models cannot do the task."""
+    if column == PRIMARY:
+        parts = [cell(schedule, row, budget, name) for name in schedule.study.primary]
+        scores, failed, floor = np.mean(np.array(parts, float), axis=0)
+        return Cell(scores, failed > 0, floor)
+    evaluations = schedule.study.evaluations_at(budget)
+    name, _, metric = (column, "", "") if column in evaluations else column.rpartition(" ")
+
+    def read(result: Result | None, row: str) -> tuple[float, float] | None:
+        """A score and chance."""
+        section = (result or {}).get("lifted_scores" if row.endswith(LIFTED) else "scores", {})
+        if name not in section:
+            return math.nan, math.nan
+        if (own := section[name]) is None:
+            return None
+        if metric and metric not in own["metrics"]:
+            raise UserError(f"{name} has no metric {metric}. It has: {', '.join(own['metrics'])}.")
+        value = own["metrics"][metric] if metric else next(iter(own["metrics"].values()))
+        return 100 * value, 0 if metric else 100 * own["chance"]
+
+    results = by_seed(schedule, row, budget)
+    found = [read(result, row) for result in results]
+    if None in found:
+        return None
+    control = [read(r, CONTROL) or (0, 0) for r in by_seed(schedule, CONTROL, budget)]
+    scores, floor = np.array(found, float)[:, 0], np.array(control, float).max(axis=1)
+    failed = np.isnan(scores) & [bool(result and "failed" in result) for result in results]
+    return Cell(np.where(failed, floor, scores), failed, floor)
+
+
+def judge(schedule: Schedule, claim: Claim) -> Verdict:
+    """Held or reversed if the interval of the paired differences leaves out 0."""
+    budget = claim.budget or schedule.study.first_budget
+    better, worse = (cell(schedule, r, budget, claim.metric) for r in (claim.better, claim.worse))
+    if better is None or worse is None:
+        return Verdict(f"{claim.worse if better else claim.better} cannot do this")
+    if not (better.complete and worse.complete):
+        return Verdict("not run yet")
+    differences = better.scores - worse.scores
+    low, high = interval(differences)
+    if (better if differences.mean() > 0 else worse).at_floor and CONTROL not in (
+        claim.better,
+        claim.worse,
+    ):
+        return Verdict("not resolved: no better than untrained", differences)
+    outcome = "held" if low > 0 else "reversed" if high < 0 else "not resolved at this scale"
+    return Verdict(outcome, differences)

@@ -1,0 +1,36 @@
+"""BERT's ablation of its objective, and RoBERTa's of its masks. At equal steps."""
+
+from encoder_jax.study import Arm, Budget, Claim, Study, standard
+
+STEPS = {"smoke": 12, "cpu": 3000, "tpu": 100_000}
+PAIRS, REPEATED = {"objective.pairs": "next_sentence"}, {"repeats": 12}
+CLAIMS = [
+    ("NSP helps", "NSP", "no NSP", "primary", "MNLI 84.4 to 83.9 (BERT)"),
+    ("…on pairs of texts", "NSP", "no NSP", "tuned MRPC", "86.7 to 86.5"),
+    ("Both sides help", "no NSP", "left to right", "primary", "MNLI 83.9 to 82.1 (BERT)"),
+    ("…on pairs of texts", "no NSP", "left to right", "tuned MRPC", "86.5 to 77.5"),
+    ("…on sentiment", "no NSP", "left to right", "tuned SST-2", "92.6 to 92.1"),
+    ("…on spans", "no NSP", "left to right", "tuned SQuAD", "87.9 to 77.8"),
+    ("Dynamic masks help", "dynamic", "static", "primary", "SST-2 92.9 to 92.5 (RoBERTa)"),
+    ("Fresh text beats repeated", "fresh", "dynamic", "primary", ""),
+]
+
+
+def get_study(scale: str) -> Study:
+    return Study(
+        config=standard.config(scale) | {"model.token_types": 2},
+        arms={
+            "NSP": Arm(PAIRS),
+            "no NSP": Arm(PAIRS | {"objective.name": "objectives.py:WithoutNSP"}),
+            "left to right": Arm(PAIRS | {"objective.name": "objectives.py:LeftToRight"}),
+            "fresh": Arm({}),
+            "dynamic": Arm(REPEATED),
+            "static": Arm(REPEATED | {"objective.name": "objectives.py:StaticMasks"}),
+        },
+        budgets={f"{STEPS[scale]} steps": Budget({"steps": STEPS[scale]})},
+        evaluations=standard.probes(scale) | standard.finetuned(scale, "MRPC", "SST-2", "SQuAD"),
+        primary=["POS", "NER", "SST-2", "STS-B"],
+        learning_rates=standard.learning_rates(scale),
+        seeds=1 if scale == "smoke" else 3,
+        claims=[Claim(text, a, b, metric, "", paper) for text, a, b, metric, paper in CLAIMS],
+    )

@@ -1,0 +1,59 @@
+"""More targets, or less damage to the input: which is it that helps? At equal steps and tokens."""
+
+from encoder_jax.study import Arm, Budget, Claim, Study, standard
+
+STEPS = {"smoke": 4, "cpu": 2000, "tpu": 25_000}
+GENERATOR = {
+    "objective.mask_share": 0.85,
+    "objective.random_share": 0.0,
+    "objective.generator_width": 0.5,
+    "objective.generator_depth": 0.5,
+    "objective.rtd_weight": 10.0,
+}
+SCORED = {"objective.options.scored": 0.15}
+WETTIG, ELECTRA = "MNLI {} (Wettig et al.)", "GLUE {} (ELECTRA)"
+CLAIMS = [
+    ("5% is too few", "MLM 15%", "MLM 5%", ""),
+    ("40% beats 15%", "MLM 40%", "MLM 15%", WETTIG.format("84.5 to 84.2")),
+    ("80% is too much", "MLM 40%", "MLM 80%", WETTIG.format("84.5 to 80.8")),
+    ("More targets help", "MLM 40%", "40% corrupt 15% scored", "yes (Wettig et al.)"),
+    ("More damage hurts", "MLM 15%", "40% corrupt 15% scored", "yes (Wettig et al.)"),
+    ("Causal LM gains from its targets", "causal", "causal 15% scored", ""),
+    ("At equal targets, both sides win", "MLM 15%", "causal 15% scored", ""),
+    ("80/10/10 helps", "MLM 15%", "mask only", WETTIG.format("83.7 to 84.2")),
+    ("Spans help", "spans", "MLM 15%", "yes (SpanBERT)"),
+    ("Hiding [MASK] helps", "Replace-MLM", "MLM 15%", ELECTRA.format("82.4 to 82.2")),
+    ("Scoring all tokens helps", "All-Tokens MLM", "Replace-MLM", ELECTRA.format("84.3 to 82.4")),
+    ("…in RTD too", "RTD", "RTD 15%", ELECTRA.format("85.0 to 82.4")),
+    ("RTD beats MLM", "RTD", "MLM 15%", ELECTRA.format("85.0 to 82.2")),
+]
+
+
+def get_study(scale: str) -> Study:
+    weight = {} if scale == "smoke" else {"objective.rtd_weight": [2.0, 10.0, 50.0]}
+    arms = {f"MLM {rate}%": Arm({"objective.mask_rate": rate / 100}) for rate in (5, 15, 40, 80)}
+    arms |= {
+        "40% corrupt 15% scored": Arm(own("SparseMLM") | SCORED | {"objective.mask_rate": 0.4}),
+        "mask only": Arm({"objective.mask_share": 1.0, "objective.random_share": 0.0}),
+        "spans": Arm({"objective.selection": "span"}),
+        "causal": Arm({"objective.name": "causal"}),
+        "causal 15% scored": Arm(own("SparseCausal") | SCORED),
+        "Replace-MLM": Arm(own("ReplaceMLM") | GENERATOR),
+        "RTD 15%": Arm(own("SparseRTD") | GENERATOR, weight),
+        "All-Tokens MLM": Arm(own("AllTokensMLM") | GENERATOR),
+        "RTD": Arm({"objective.name": "rtd"} | GENERATOR, weight),
+    }
+    return Study(
+        config=standard.config(scale),
+        arms=arms,
+        budgets={f"{STEPS[scale]} steps": Budget({"steps": STEPS[scale]})},
+        evaluations=standard.probes(scale),
+        primary=["POS", "NER", "SST-2", "STS-B"],
+        learning_rates=standard.learning_rates(scale),
+        seeds=1 if scale == "smoke" else 3,
+        claims=[Claim(text, a, b, published=published) for text, a, b, published in CLAIMS],
+    )
+
+
+def own(objective: str) -> dict:
+    return {"objective.name": f"objectives.py:{objective}"}

@@ -1,0 +1,76 @@
+"""The objectives that the published studies bring with them."""
+
+import math
+
+import jax
+import numpy as np
+import pytest
+
+from encoder_jax import objectives
+from encoder_jax.model.network import Blueprint
+from encoder_jax.objectives import ObjectiveConfig
+
+from studies import EXPERIMENTS
+from support import VOCABULARY, batch_of, keys, random_batch, random_network, small
+
+FULL = batch_of([[np.arange(102) % 45 + 5]] * 4, 102)
+
+
+def create(name, model=None, vocabulary=VOCABULARY, **settings):
+    if name not in ("mlm", "causal", "rtd"):
+        study = "bert_ablation" if name in ("StaticMasks", "WithoutNSP") else "signal_density"
+        name = f"{EXPERIMENTS / study / 'objectives.py'}:{name}"
+    config = ObjectiveConfig(name=name, options={"scored": 0.15}, **settings)
+    return objectives.create(config, model or small(), vocabulary)
+
+
+@pytest.mark.parametrize(("name", "parent"), [("SparseMLM", "mlm"), ("SparseCausal", "causal")])
+def test_fewer_targets_leave_the_input_as_it_was(name, parent):
+    sparse, whole = (create(own, mask_rate=0.4).prepare(FULL, keys(4)) for own in (name, parent))
+    assert np.array_equal(sparse.inputs.tokens, whole.inputs.tokens)
+    for row in range(4):
+        few, many = (
+            set(zip(*(x[row][e.scored[row]].tolist() for x in (e.slots, e.targets)), strict=True))
+            for e in (sparse, whole)
+        )
+        assert few < many and len(few) == 15
+    assert not np.array_equal(sparse.slots[0], sparse.slots[1])
+
+
+def test_static_masks_follow_the_text_and_nothing_else():
+    batch, static = random_batch(), create("StaticMasks")
+    reordered = jax.tree.map(lambda x: x[::-1], batch)
+    first, later = static.prepare(batch, keys(8)), static.prepare(reordered, keys(8, seed=1))
+    assert np.array_equal(first.inputs.tokens, later.inputs.tokens[::-1])
+    rows = batch_of([[np.roll(np.arange(5, 45), shift)] for shift in range(8)], 42)
+    assert len(set(map(tuple, static.prepare(rows, keys(8)).slots.tolist()))) == 8
+
+
+def test_all_tokens_mlm_is_the_papers_mixture():
+    """With zero weights D is a half, and the softmax is uniform."""
+    objective = create("AllTokensMLM")
+    blueprint, params = random_network(objective.build)
+    network = blueprint.assemble(jax.tree.map(np.zeros_like, params))
+    example = objective.prepare(FULL, keys(4))
+    refilled = objective.refill(network, example, keys(4), None)
+    replaced = float((refilled.shown != refilled.original).sum())
+    loss = objective.terms(network, example, keys(4), None)["token_loss"]
+    expected = replaced * math.log(100) - (408 - replaced) * math.log(0.5 + 0.01)
+    assert replaced > 50 and (loss.total, loss.size) == pytest.approx((expected, 408), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["SparseMLM", "SparseCausal", "SparseRTD", "ReplaceMLM", "AllTokensMLM"]
+)
+def test_each_counts_the_flops_that_it_spends(name):
+    model = small(vocab_size=8192, width=512, heads=4, mlp_width=2048, layers=1)
+    objective = create(name, model, VOCABULARY._replace(size=8192), mask_rate=0.4)
+    blueprint = Blueprint(objective.build)
+
+    def loss(params, batch):
+        example = objective.prepare(batch, keys(2))
+        terms = objective.terms(blueprint.assemble(params), example, keys(2), None)
+        return sum(terms[key].total for key in objective.weights)
+
+    lowered = jax.jit(jax.grad(loss)).lower(blueprint.shapes, random_batch(2, 256))
+    assert 1 <= lowered.cost_analysis()["flops"] / (3 * 2 * objective.flops(256)) < 1.02

@@ -1,0 +1,114 @@
+"""`encoder-jax study`, with real runs."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from encoder_jax.study import running
+
+from studies import EXPERIMENTS, PUBLISHED, write_benchmarks
+from support import cli, documents, finish, weights, write_jsonl
+
+BROKEN = """
+from encoder_jax.objectives import MaskedLM
+class Broken(MaskedLM):
+    def terms(self, *_):
+        raise KeyError("oops")
+"""
+FAILING = """
+from encoder_jax.study import *
+from encoder_jax.study import standard
+def get_study(scale):
+    arms = {"broken": Arm({"objective.name": "own.py:Broken"}),
+            "wild": Arm({"optimizer.learning_rate": 1e38})}
+    probes, budgets = {"NER": standard.probes(scale)["NER"]}, {"x": Budget({"steps": 4})}
+    return Study(standard.config(scale), arms, budgets, probes, ["NER"], seeds=1)
+"""
+
+
+@pytest.fixture
+def flags(tmp_path, corpus):
+    data = "--data", corpus, "--benchmarks", write_benchmarks(tmp_path / "benchmarks")
+    return "--scale", "smoke", *data, "--workdir", tmp_path / "work", "--json"
+
+
+@pytest.fixture
+def example(tmp_path):
+    (tmp_path / "sparse").mkdir()
+    for page, name in ("studies.md", "study.py"), ("extending.md", "sparse_causal.py"):
+        text = (EXPERIMENTS.parent / "docs" / page).read_text()
+        (tmp_path / "sparse" / name).write_text(re.findall(r"```python\n(.*?)```", text, re.S)[0])
+    return tmp_path / "sparse"
+
+
+def results(tmp_path):
+    found = (json.loads(f.read_text()) for f in (tmp_path / "work" / "results").glob("*.json"))
+    return {result["arm"]: result for result in found}
+
+
+def test_the_docs_example_in_shards_then_again(tmp_path, capsys, flags, example, monkeypatch):
+    assert cli(capsys, "study", example, *flags, "--shard", "2/2")[0] == 0
+    assert list(results(tmp_path)) == ["sparse"]
+    assert json.loads(cli(capsys, "study", example, *flags, "--dry-run")[1])["to_run"] == 2
+    status, out, _ = cli(capsys, "study", example, *flags, "--shard", "1/2")
+    scores, done = json.loads(out)["scores"]["small"], results(tmp_path)
+    assert status == 0 and len(scores) == 5 and all(own["NER"][0] for own in scores.values())
+    assert done["sparse"]["cost"]["tokens"] == done["causal"]["cost"]["tokens"]
+    assert done["sparse"]["cost"]["targets"] < done["causal"]["cost"]["targets"] / 3
+    assert (tmp_path / "work/figures/scores.png").read_bytes().startswith(b"\x89PNG")
+    control = weights(next((tmp_path / "work/models").glob("untrained*")))
+    assert np.all(control["encoder/stack/final_norm/scale"] == 1)
+
+    monkeypatch.setattr(running, "pretrain", None)
+    assert cli(capsys, "study", example, *flags)[:2] == (0, out)
+    other = write_jsonl(tmp_path / "other.jsonl", documents(300, seed=1))
+    status, _, err = cli(capsys, "study", example, *flags, "--data", other)
+    assert status == 2 and "other data" in err and results(tmp_path) == done
+
+
+def test_failed_runs_stop_nothing_and_only_an_error_is_tried_again(tmp_path, capsys, flags):
+    (tmp_path / "own.py").write_text(BROKEN)
+    (tmp_path / "study.py").write_text(FAILING)
+    status, out, _ = cli(capsys, "study", tmp_path, *flags)
+    report = json.loads(out)
+    assert status == 0 and len(report["failed"]) == 2
+    assert "KeyError: 'oops'" in report["failed"][0] and "not finite" in report["failed"][1]
+    assert report["scores"]["x"]["wild"] == report["scores"]["x"]["untrained"]
+    assert json.loads(cli(capsys, "study", tmp_path, *flags, "--dry-run")[1])["to_run"] == 1
+
+
+def test_mistakes_are_refused_before_training(tmp_path, capsys, flags, example):
+    for arguments, message in [
+        ((*flags, "--budget", "huge"), "must be one of small"),
+        ((*flags, "--shard", "0/2"), "is not like 1/2"),
+        ((*flags, "--benchmarks", tmp_path), "no file or folder"),
+        ((*flags, "--benchmarks", ""), "Give --benchmarks"),
+        ((*flags, "--data", ""), "Give --data"),
+    ]:
+        status, _, err = cli(capsys, "study", example, *arguments)
+        assert status == 2 and message in err
+    assert not (tmp_path / "work" / "models").exists()
+
+
+@pytest.mark.parametrize(
+    "name", [PUBLISHED[0], *(pytest.param(name, marks=pytest.mark.slow) for name in PUBLISHED[1:])]
+)
+def test_smoke(tmp_path, capsys, flags, name):
+    status, out, err = cli(capsys, "study", EXPERIMENTS / name, *flags)
+    assert status == 0, err
+    report = json.loads(out)
+    assert not report["failed"] and "not run yet" not in out
+    if name == "compute_matched":
+        (scores,) = report["scores"].values()
+        assert scores["RTD"]["LAMBADA"] is scores["causal lifted"]["copying"] is None
+        assert scores["causal lifted"]["STS-B"] != scores["causal"]["STS-B"]
+        spent = [own["cost"]["flops"] for own in results(tmp_path).values() if "cost" in own]
+        assert spent == pytest.approx([1e9] * 4, rel=0.01)
+
+
+@pytest.mark.slow
+def test_two_hosts(tmp_path, flags, example, pod):
+    first, second = (finish(host)[0] for host in pod(2, "study", example, *flags))
+    assert not json.loads(first)["failed"] and not second and len(results(tmp_path)) == 3

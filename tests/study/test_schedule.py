@@ -1,0 +1,135 @@
+"""Which runs a study asks for, and when a result is reused."""
+
+import json
+import math
+
+import pytest
+
+from encoder_jax import UserError
+from encoder_jax.study import Arm, Budget, Claim, Probe, cost, definition, standard, tables
+from encoder_jax.study.schedule import SEARCH_SEED
+
+from studies import pretend, schedule, study
+
+RATES = (1e-3, 2e-3, 4e-3)
+
+
+def rate(run):
+    return run.config.optimizer.learning_rate
+
+
+@pytest.mark.parametrize(
+    ("peak", "tried", "chosen"),
+    [
+        (2e-3, RATES, 2e-3),
+        (8e-3, (*RATES, 8e-3, 16e-3), 8e-3),
+        (1e-3, (5e-4, *RATES), 1e-3),
+        (1.0, (*RATES, 8e-3, 16e-3, 32e-3), 32e-3),
+    ],
+)
+def test_the_grid_grows_until_its_best_is_inside(tmp_path, peak, tried, chosen):
+    plan = schedule(tmp_path, learning_rates=RATES, arms={"a": Arm({})})
+    assert plan.main_run("a", "short", 0) is None
+    pretend(plan, lambda run: 0.9 - abs(math.log(rate(run) / peak)) / 100)
+    trials = [run for run in plan.runs() if run.searching]
+    assert tuple(map(rate, trials)) == tried
+    assert {run.config.seed for run in trials} == {SEARCH_SEED}
+    assert rate(plan.main_run("a", "short", 2)) == chosen
+    assert ("at the edge" in tables.search(plan)) == (peak == 1)
+
+
+def test_a_later_sweep_starts_from_the_winner_and_a_diverged_trial_loses(tmp_path):
+    arm = Arm({}, search={"objective.mask_rate": [0.1, 0.15, 0.4]})
+    plan = schedule(tmp_path, learning_rates=RATES, arms={"a": arm})
+    pretend(plan, lambda r: None if rate(r) > 3e-3 else rate(r) + r.config.objective.mask_rate)
+    config = plan.main_run("a", "short", 0).config
+    assert (config.optimizer.learning_rate, config.objective.mask_rate) == (2e-3, 0.4)
+    assert len(list((tmp_path / "results").glob("*search*"))) == 5  # One trial is in both sweeps.
+    assert "0.004: failed" in tables.search(plan)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reruns"),
+    [
+        ({"config": standard.config("smoke") | {"log_every": 7, "mesh.fsdp": 2}}, 0),
+        ({"config": standard.config("smoke") | {"optimizer.beta1": 0.9}}, 0),  # The default.
+        ({"config": standard.config("smoke") | {"optimizer.beta1": 0.8}}, 9),
+        ({"arms": {"a": Arm({}), "b": Arm({"objective.mask_rate": 0.31})}}, 3),
+        ({"budgets": {"renamed": Budget({"steps": 10})}}, 0),
+        ({"budgets": {"short": Budget({"steps": 11})}}, 6),  # The control has no budget.
+        ({"evaluations": {"NER": Probe("conll2003", "conll2003", 50)}}, 9),
+        ({"seeds": 4}, 3),
+    ],
+)
+def test_only_a_change_that_matters_reruns(tmp_path, changes, reruns):
+    pretend(schedule(tmp_path), lambda run: 0.5)
+    estimate = cost.estimate(schedule(tmp_path, **changes), lambda run: True)
+    assert estimate["to_run"] == reruns
+    assert estimate["outdated"] == (0 if "seeds" in changes else reruns)
+
+
+def test_an_objective_is_known_by_its_code_wherever_it_lies(tmp_path):
+    def key(folder, code):
+        (tmp_path / folder).mkdir()
+        head = "from encoder_jax.objectives import MaskedLM\nclass Mine(MaskedLM):\n"
+        (tmp_path / folder / "own.py").write_text(head + code)
+        arm = Arm({"phases": [{"start": 0.5, "objective.name": "own.py:Mine"}]})
+        return schedule(tmp_path / folder, arms={"a": arm}).nominal("a", "short").key
+
+    assert key("a", "    x = 1") == key("b", "  x=1  # Moved.") != key("c", "    x = 2")
+
+
+def test_results_of_other_data_or_a_later_format_are_refused(tmp_path):
+    pretend(schedule(tmp_path), lambda run: 0.5)
+    file = next((tmp_path / "results").iterdir())
+    result = json.loads(file.read_text())
+    for change, message in [
+        ({"data": {"corpus": "another"}}, "other data.*corpus differs"),
+        ({"format_version": 2}, "format version 2"),
+        ({"key": None}, "is damaged"),
+    ]:
+        file.write_text(json.dumps(result | change))
+        with pytest.raises(UserError, match=message):
+            schedule(tmp_path)
+
+
+def test_budgets_that_round_apart_are_refused(tmp_path):
+    arms = {"a": Arm({}), "b": Arm({"objective.name": "causal"})}
+    schedule(tmp_path, arms=arms, budgets={"x": Budget({"flops": 1e9})}).check()
+    with pytest.raises(UserError, match="more than 1% apart"):
+        schedule(tmp_path, arms=arms, budgets={"x": Budget({"flops": 5e6})}).check()
+
+
+def test_the_heads_share_has_a_closed_form(tmp_path):
+    run = schedule(tmp_path, arms={"a": Arm({"objective.name": "causal"})}).nominal("a", "short")
+    block, transform, vocabulary = 16 * (4 * 16 + 3 * 16 + 2 * 32), 16 * 16, 16 * 160
+    assert run.head_share(160) == pytest.approx(vocabulary / (block + transform + vocabulary))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"arms": {"a": Arm({"model": {"layers": 2}})}}, "Arm a sets model.layers"),
+        ({"arms": {"a": Arm({}, {"seed": [1]})}}, "Arm a sets seed"),
+        ({"arms": {"untrained": Arm({})}}, "A name is 'untrained'"),
+        ({"arms": {"a|b": Arm({})}}, "A name is 'a|b'"),
+        ({"arms": {}}, "at least one"),
+        ({"primary": ["POS"]}, "the name of a Probe"),
+        ({"learning_rates": [1e-3, 1e-2]}, "three or more"),
+        ({"claims": [Claim("It wins", "a", "c")]}, "'It wins', an arm is 'c'"),
+        ({"claims": [Claim("It wins", "a", "b", "loss")]}, "metric is 'loss'"),
+    ],
+)
+def test_a_bad_definition_is_named(changes, message):
+    with pytest.raises(UserError, match=message):
+        study(**changes)
+
+
+def test_a_mistake_in_the_file_has_its_line(tmp_path):
+    with pytest.raises(UserError, match="is not a study"):
+        definition.load(tmp_path, "cpu")
+    (tmp_path / "study.py").write_text("def get_study(scale):\n    return {}[scale]")
+    with pytest.raises(UserError, match=r"study.py, line 2: KeyError: 'cpu'"):
+        definition.load(tmp_path, "cpu")
+    with pytest.raises(UserError, match=r"Arm a, at short: .*Did you mean objective.mask_rate"):
+        schedule(tmp_path, arms={"a": Arm({"objective.mask_rat": 1})}).check()
