@@ -1,6 +1,5 @@
 """Linear probes on a frozen encoder, with the layer and the pooling chosen on held-out examples."""
 
-import functools
 import itertools
 import warnings
 from typing import Any
@@ -75,19 +74,13 @@ class Features:
 def probe(
     runner: Runner, template: Template, train: Dataset, choosing: Dataset, reported: Dataset | None
 ) -> dict[str, Any]:
-    """Chooses the layer with mean pooling, then the pooling at that layer."""
+    """Tries each pooling at each layer. `reported` is scored once, with the best on `choosing`."""
     learned, held = (Features(runner, template, dataset) for dataset in (train, choosing))
-    fit = functools.cache(learned.fit)
-
-    @functools.cache
-    def validation(layer: int, pooling: str) -> float:
-        return next(iter(held.score(fit(layer, pooling), layer, pooling).values()))
-
-    by_layer = [validation(layer, POOLINGS[0]) for layer in range(len(learned.outputs))]
-    layer = int(np.argmax(by_layer))
-    pooling = max(POOLINGS, key=lambda pooling: validation(layer, pooling))
-    result = {"layer": layer, "pooling": pooling, "validation": validation(layer, pooling)}
+    layers = range(len(learned.outputs))
+    fitted = {way: learned.fit(*way) for way in itertools.product(layers, POOLINGS)}
+    scores = {way: next(iter(held.score(fitted[way], *way).values())) for way in fitted}
+    layer, pooling = best = max(scores, key=scores.__getitem__)
+    result = {"layer": layer, "pooling": pooling, "validation": scores[best]}
     if reported:
-        features = Features(runner, template, reported)
-        result["metrics"] = features.score(fit(layer, pooling), layer, pooling)
-    return result | {"validation_by_layer": by_layer}
+        result["metrics"] = Features(runner, template, reported).score(fitted[best], *best)
+    return result | {"validation_by_layer": [scores[own, pooling] for own in layers]}

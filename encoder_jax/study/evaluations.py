@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from encoder_jax import paths
 from encoder_jax.config.tuning import TuningConfig
@@ -177,6 +176,6 @@ def _reported(source: Source) -> Dataset:
 
 
 def _some(dataset: Dataset, most: int) -> Dataset:
-    count = len(dataset.examples)
-    kept = np.arange(min(most, count)) * count // min(most, count)
-    return dataset.with_examples([dataset.examples[index] for index in kept])
+    total = len(dataset.examples)
+    count = min(most, total)
+    return dataset.with_examples([dataset.examples[i * total // count] for i in range(count)])

@@ -20,7 +20,7 @@ _AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
 
 def by_arm(schedule: Schedule, budget: str, columns: Sequence[str]) -> bytes:
     rows = verdicts.rows(schedule)
-    figure, panels = _grid(columns, height=0.9 + 0.22 * len(rows), sharey=True)
+    figure, panels = _grid(schedule, columns, height=0.9 + 0.22 * len(rows), sharey=True)
     for column, panel in panels.items():
         for place, row in enumerate(rows):
             cell = verdicts.cell(schedule, row, budget, column)
@@ -38,7 +38,7 @@ def by_arm(schedule: Schedule, budget: str, columns: Sequence[str]) -> bytes:
 
 def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
     """A line for each arm and model size, through the means of the budgets that have run."""
-    figure, panels = _grid(columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
+    figure, panels = _grid(schedule, columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
     sizes, rows = _sizes(schedule), verdicts.rows(schedule)
     for column, panel in panels.items():
         for number, budgets in enumerate(sizes.values()):
@@ -111,7 +111,10 @@ def _style(row: str) -> Any:
     return ":" if row == CONTROL else "--" if row.endswith(LIFTED) else "-"
 
 
-def _grid(columns: Sequence[str], height: float, **sharing: Any) -> tuple[Figure, dict[str, Any]]:
+def _grid(
+    schedule: Schedule, columns: Sequence[str], height: float, **sharing: Any
+) -> tuple[Figure, dict[str, Any]]:
+    primary = f"mean of the probes: {', '.join(schedule.study.primary)}"
     across = min(_ACROSS, len(columns))
     down = math.ceil(len(columns) / across)
     figure = Figure((max(7, 2 + 3 * across), down * height), layout="constrained")
@@ -119,7 +122,7 @@ def _grid(columns: Sequence[str], height: float, **sharing: Any) -> tuple[Figure
     for panel in panels[len(columns) :]:
         panel.remove()
     for column, panel in zip(columns, panels, strict=False):
-        panel.set_title("mean of the probes" if column == PRIMARY else column, fontsize="medium")
+        panel.set_title(primary if column == PRIMARY else column, fontsize="medium")
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="0.92")
     return figure, dict(zip(columns, panels, strict=False))

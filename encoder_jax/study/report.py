@@ -9,7 +9,7 @@ import numpy as np
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study import figures, tables, verdicts
-from encoder_jax.study.definition import PRIMARY
+from encoder_jax.study.definition import CONTROL, PRIMARY
 from encoder_jax.study.schedule import Schedule
 
 BEGIN, END = "<!-- Written by `encoder-jax study`, from here -->", "<!-- to here. -->"
@@ -48,11 +48,11 @@ def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
     before, _, rest = text.partition(BEGIN)
     if rest and END not in rest:
         raise UserError(f"{readme} has lost the line {END} that ends its report. Put it back.")
-    first, *others = (f"![{name}](figures/{name}.png)" for name in _figures(schedule))
+    images = [f"![{name}](figures/{name}.png)" for name in _figures(schedule)]
     link = "[tables.md](tables.md) has every score, cost and choice, and the search."
-    block = "\n\n".join([BEGIN, first, summary(schedule), link, END])
+    block = "\n\n".join([BEGIN, *images[:1], summary(schedule), link, END])
 
-    sections = [_WHOLLY, "# Tables", tables.LEGEND, *others]
+    sections = [_WHOLLY, "# Tables", tables.LEGEND, *images[1:]]
     for budget in schedule.study.budgets:
         sections += [f"## {budget}", tables.scores(schedule, budget)]
         sections.append(tables.probe_choices(schedule, budget))
@@ -66,10 +66,11 @@ def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
 
 def write(schedule: Schedule, out: paths.Path) -> None:
     texts = pages(schedule, out)
-    paths.make_folder(out / "figures")
+    paths.make_folder(out)
     for name, text in texts.items():
         paths.write_atomically(out / name, text)
     for name, draw in _figures(schedule).items():
+        paths.make_folder(out / "figures")
         paths.write_atomically(out / "figures" / f"{name}.png", draw())
 
 
@@ -101,6 +102,9 @@ def as_json(schedule: Schedule) -> dict[str, Any]:
 def _figures(schedule: Schedule) -> dict[str, Callable[[], bytes]]:
     """The first is the headline."""
     study, columns = schedule.study, [PRIMARY, *schedule.study.columns()]
+    seeds = (run for run in schedule.runs() if not run.searching and run.arm != CONTROL)
+    if not any(map(schedule.results.get, seeds)):
+        return {}
     if len(study.budgets) == 1:
         return {"scores": functools.partial(figures.by_arm, schedule, study.first_budget, columns)}
     return {

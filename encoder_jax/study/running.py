@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import pathlib
 import subprocess
 import time
@@ -104,9 +105,10 @@ class Bench:
 
 def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool]) -> None:
     """A result is written as soon as it is known, and may call for further runs."""
-    for budget in schedule.study.budgets:  # So that a bad file is refused before any training.
-        if wanted(run := schedule.nominal(next(iter(schedule.study.arms)), budget)):
-            schedule.results.require_data(bench.fingerprints(run), "this command's")
+    # A bad file is refused before any training.
+    for arm, budget in itertools.product(schedule.study.arms, schedule.study.budgets):
+        if wanted(own := schedule.nominal(arm, budget)):
+            schedule.results.require_data(bench.fingerprints(own), "this command's")
     tried: set[str] = set()
     while run := next((r for r in schedule.missing() if wanted(r) and r.key not in tried), None):
         tried.add(run.key)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study, load
-from encoder_jax.study.results import Result, Results
+from encoder_jax.study.results import Results
 from encoder_jax.study.runs import Run
 
 # No reported seed, or the winner's luck would be reported too.
@@ -93,9 +93,9 @@ class Schedule:
 
     def validation(self, run: Run) -> float | None:
         """A trial's primary metric. One that failed loses to all others."""
-        result: Result | None = self.results.get(run)
+        result = self.results.get(run)
         if result is None or "failed" in result:
-            return result and -math.inf
+            return -math.inf if result else None
         return statistics.fmean(result["scores"][name]["validation"] for name in self.study.primary)
 
     def _sweep(self, arm: str, setting: str, grid: list[Any], chosen: dict[str, Any]) -> Sweep:

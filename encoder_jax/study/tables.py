@@ -7,6 +7,7 @@ import numpy as np
 
 from encoder_jax.study import verdicts
 from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
+from encoder_jax.study.evaluations import Probe
 from encoder_jax.study.schedule import Schedule
 
 LEGEND = (
@@ -66,7 +67,8 @@ def search(schedule: Schedule) -> str:
 
 
 def probe_choices(schedule: Schedule, budget: str) -> str:
-    names, lines = schedule.study.primary, []
+    evaluations, lines = schedule.study.evaluations_at(budget), []
+    names = [name for name, own in evaluations.items() if isinstance(own, Probe)]
     for row in verdicts.rows(schedule):
         section = "lifted_scores" if row.endswith(LIFTED) else "scores"
         seeds = [r.get(section, {}) for r in verdicts.by_seed(schedule, row, budget) if r]

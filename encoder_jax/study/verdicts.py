@@ -55,7 +55,7 @@ def rows(schedule: Schedule) -> list[str]:
 def by_seed(schedule: Schedule, row: str, budget: str) -> list[Result | None]:
     arm = row.removesuffix(LIFTED)
     runs = (schedule.main_run(arm, budget, seed) for seed in range(schedule.study.seeds))
-    return [run and schedule.results.get(run) for run in runs]
+    return [schedule.results.get(run) if run else None for run in runs]
 
 
 def cell(schedule: Schedule, row: str, budget: str, column: str) -> Cell | None:

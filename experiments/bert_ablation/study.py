@@ -29,7 +29,7 @@ def get_study(scale: str) -> Study:
         },
         budgets={f"{STEPS[scale]} steps": Budget({"steps": STEPS[scale]})},
         evaluations=standard.probes(scale) | standard.finetuned(scale, "MRPC", "SST-2", "SQuAD"),
-        primary=["POS", "NER", "SST-2", "STS-B"],
+        primary=["POS", "NER"],
         learning_rates=standard.learning_rates(scale),
         seeds=1 if scale == "smoke" else 3,
         claims=[Claim(text, a, b, metric, "", paper) for text, a, b, metric, paper in CLAIMS],

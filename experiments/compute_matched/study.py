@@ -38,7 +38,7 @@ def get_study(scale: str) -> Study:
         },
         budgets=budgets,
         evaluations=standard.probes(scale) | standard.generation(scale),
-        primary=["POS", "NER", "SST-2", "STS-B"],
+        primary=["POS", "NER"],
         learning_rates=standard.learning_rates(scale),
         seeds=1 if smoke else 3,
         claims=claims(FLOPS[scale][0], top, "tuned NER" if smoke else "tuned SQuAD"),
@@ -50,6 +50,7 @@ def claims(least: str, most: str, spans: str) -> list[Claim]:
     at_most = [
         ("MLM wins representations", "MLM", "causal", "primary", "MNLI 83.9 to 82.1 (BERT)"),
         ("…with the mask lifted", "MLM", "causal lifted", "primary", f"87.0 to 83.6 ({recent})"),
+        ("…on sentiment", "MLM", "causal", "SST-2", "SST-2 92.6 to 92.1 (BERT)"),
         ("…when fine-tuned", "MLM", "causal", spans, "SQuAD 87.9 to 77.8 (BERT)"),
         ("RTD beats MLM", "RTD", "MLM", "primary", "GLUE 79.9 to 75.1 (ELECTRA-small)"),
         ("…when fine-tuned", "RTD", "MLM", "tuned NER", "the same"),

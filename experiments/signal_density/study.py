@@ -48,7 +48,7 @@ def get_study(scale: str) -> Study:
         arms=arms,
         budgets={f"{STEPS[scale]} steps": Budget({"steps": STEPS[scale]})},
         evaluations=standard.probes(scale),
-        primary=["POS", "NER", "SST-2", "STS-B"],
+        primary=["POS", "NER"],
         learning_rates=standard.learning_rates(scale),
         seeds=1 if scale == "smoke" else 3,
         claims=[Claim(text, a, b, published=published) for text, a, b, published in CLAIMS],

@@ -26,7 +26,8 @@ def create(name, model=None, vocabulary=VOCABULARY, **settings):
 
 @pytest.mark.parametrize(("name", "parent"), [("SparseMLM", "mlm"), ("SparseCausal", "causal")])
 def test_fewer_targets_leave_the_input_as_it_was(name, parent):
-    sparse, whole = (create(own, mask_rate=0.4).prepare(FULL, keys(4)) for own in (name, parent))
+    both = (jax.jit(create(own, mask_rate=0.4).prepare)(FULL, keys(4)) for own in (name, parent))
+    sparse, whole = jax.device_get(list(both))
     assert np.array_equal(sparse.inputs.tokens, whole.inputs.tokens)
     for row in range(4):
         few, many = (
@@ -38,25 +39,28 @@ def test_fewer_targets_leave_the_input_as_it_was(name, parent):
 
 
 def test_static_masks_follow_the_text_and_nothing_else():
-    batch, static = random_batch(), create("StaticMasks")
+    batch, static = random_batch(), jax.jit(create("StaticMasks").prepare)
     reordered = jax.tree.map(lambda x: x[::-1], batch)
-    first, later = static.prepare(batch, keys(8)), static.prepare(reordered, keys(8, seed=1))
+    first, later = static(batch, keys(8)), static(reordered, keys(8, seed=1))
     assert np.array_equal(first.inputs.tokens, later.inputs.tokens[::-1])
     rows = batch_of([[np.roll(np.arange(5, 45), shift)] for shift in range(8)], 42)
-    assert len(set(map(tuple, static.prepare(rows, keys(8)).slots.tolist()))) == 8
+    assert len(set(map(tuple, static(rows, keys(8)).slots.tolist()))) == 8
 
 
 def test_all_tokens_mlm_is_the_papers_mixture():
     """With zero weights D is a half, and the softmax is uniform."""
     objective = create("AllTokensMLM")
     blueprint, params = random_network(objective.build)
-    network = blueprint.assemble(jax.tree.map(np.zeros_like, params))
-    example = objective.prepare(FULL, keys(4))
-    refilled = objective.refill(network, example, keys(4), None)
-    replaced = float((refilled.shown != refilled.original).sum())
-    loss = objective.terms(network, example, keys(4), None)["token_loss"]
-    expected = replaced * math.log(100) - (408 - replaced) * math.log(0.5 + 0.01)
-    assert replaced > 50 and (loss.total, loss.size) == pytest.approx((expected, 408), rel=1e-5)
+
+    @jax.jit
+    def run(params):
+        given = blueprint.assemble(params), objective.prepare(FULL, keys(4)), keys(4), None
+        return objective.refill(*given), objective.terms(*given)["token_loss"]
+
+    refilled, loss = run(jax.tree.map(np.zeros_like, params))
+    replaced, real = float((refilled.shown != refilled.original).sum()), 404
+    expected = replaced * math.log(100) - (real - replaced) * math.log(0.5 + 0.01)
+    assert replaced > 50 and (loss.total, loss.size) == pytest.approx((expected, real), rel=1e-5)
 
 
 @pytest.mark.parametrize(

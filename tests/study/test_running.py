@@ -103,7 +103,12 @@ def test_smoke(tmp_path, capsys, flags, name):
     if name == "compute_matched":
         (scores,) = report["scores"].values()
         assert scores["RTD"]["LAMBADA"] is scores["causal lifted"]["copying"] is None
-        assert scores["causal lifted"]["STS-B"] != scores["causal"]["STS-B"]
+        causal = results(tmp_path)["causal"]
+        assert causal["lifted_scores"]["STS-B"] != causal["scores"]["STS-B"]
+        tuned = (
+            json.loads(f.read_text()) for f in tmp_path.glob("work/tuned/causal-*/config.json")
+        )
+        assert sorted(config["model"]["lift_mask"] for config in tuned) == [False, True]
         spent = [own["cost"]["flops"] for own in results(tmp_path).values() if "cost" in own]
         assert spent == pytest.approx([1e9] * 4, rel=0.01)
 
