@@ -11,3 +11,8 @@ class RunError(RuntimeError):
 
 class Diverged(RunError):
     """The loss, a gradient or a weight is not finite."""
+
+    @property
+    def what(self) -> str:
+        """The first sentence, without the advice."""
+        return str(self).partition(". ")[0] + "."

@@ -63,7 +63,9 @@ class Study:
             rule = f"up to 60 letters, digits, spaces and .%+/-_, and not {CONTROL} or {PRIMARY}"
             require(bool(valid) and not name.endswith(LIFTED), "A name", name, rule)
         for name, arm in self.arms.items():
-            for key in settings.flatten(arm.settings) | dict(arm.search):
+            phases = [settings.flatten(phase) for phase in arm.settings.get("phases", ())]
+            later = [key for phase in phases for key in phase if key != "start"]
+            for key in *settings.flatten(arm.settings), *arm.search, *later:
                 if not key.startswith(_AN_ARMS_OWN):
                     raise UserError(
                         f"Arm {name} sets {key}, but arms share their model, data and budget. "

@@ -13,7 +13,7 @@ from encoder_jax.data.labelled.benchmarks import KINDS, find_task
 from encoder_jax.data.labelled.examples import Dataset
 from encoder_jax.data.labelled.source import Source, cut
 from encoder_jax.data.sequences import Template
-from encoder_jax.errors import UserError
+from encoder_jax.errors import Diverged, UserError
 from encoder_jax.evaluation import copying, evaluating, metrics, probes
 from encoder_jax.finetuning.labelled import LabelledTuning
 from encoder_jax.finetuning.splits import Splits
@@ -120,9 +120,12 @@ class Finetune(_OnBenchmark):
         whole, reported = data
         config = TuningConfig.of({**self.config, "model.lift_mask": subject.lifted})
         splits = Splits.of(whole, whole, {"": reported}, config)
-        result = LabelledTuning(subject.folder, splits, config).run(subject.workdir, subject.seed)
-        chance = next(iter(metrics.majority_baseline(whole, reported).values()))
-        return {"metrics": result["metrics"], "chance": chance}
+        tuning = LabelledTuning(subject.folder, splits, config)
+        chance = {"chance": next(iter(metrics.majority_baseline(whole, reported).values()))}
+        try:
+            return {"metrics": tuning.run(subject.workdir, subject.seed)["metrics"]} | chance
+        except Diverged as error:  # The model's other scores stand.
+            return {"failed": error.what} | chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,12 +142,16 @@ class ZeroShot(_OnBenchmark):
         return (_some(dataset, self.examples or len(dataset.examples)),)
 
     def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
-        return _zero_shot(subject, subject.open(), *data)
+        pretrained, (dataset,) = subject.open(), data
+        if not (model := _language_model(subject, pretrained)):
+            return None
+        scores = metrics.score(dataset, evaluating.predict(model, dataset))
+        return {"metrics": scores, "chance": 0.5 * (dataset.task.kind == "minimal_pair")}
 
 
 @dataclasses.dataclass(frozen=True)
 class Copying(Evaluation):
-    """The next word, partway through a second run of the same random `words`."""
+    """One word in a second run of the same random `words`."""
 
     examples: int = 500
     words: int = 16
@@ -153,20 +160,18 @@ class Copying(Evaluation):
         at_least(4, self, "Copying's ", "examples", "words")
 
     def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
-        model = subject.open()
-        template = Template(model.tokenizer, model.architecture.encoder.max_length)
-        dataset = copying.repeated_sequences(template, self.examples, self.words)
-        scores = _zero_shot(subject, model, dataset)
+        pretrained = subject.open()
+        if not (model := _language_model(subject, pretrained)):
+            return None
+        template = Template(pretrained.tokenizer, model.config.max_length)
+        repeats = copying.draw(template, self.examples, self.words)
         # Naming any word of the first run takes no skill at copying.
-        return scores and scores | {"chance": 1 / self.words}
+        return {"metrics": {"accuracy": copying.accuracy(model, repeats)}, "chance": 1 / self.words}
 
 
-def _zero_shot(subject: Subject, model: Pretrained, dataset: Dataset) -> dict[str, Any] | None:
-    if subject.lifted or not model.architecture.language:
-        return None
-    predictions = evaluating.predict(Model(model, devices=jax.local_devices()), dataset)
-    chance = 0.5 if dataset.task.kind == "minimal_pair" else 0.0
-    return {"metrics": metrics.score(dataset, predictions), "chance": chance}
+def _language_model(subject: Subject, pretrained: Pretrained) -> Model | None:
+    able = pretrained.architecture.language and not subject.lifted
+    return Model(pretrained, devices=jax.local_devices()) if able else None
 
 
 def _reported(source: Source) -> Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study import figures, tables, verdicts
-from encoder_jax.study.definition import CONTROL, PRIMARY
+from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
 from encoder_jax.study.schedule import Schedule
 
 BEGIN, END = "<!-- Written by `encoder-jax study`, from here -->", "<!-- to here. -->"
@@ -31,12 +31,17 @@ def summary(schedule: Schedule) -> str:
 
 
 def failures(schedule: Schedule) -> list[str]:
-    found = {run.key: (run, schedule.results.get(run) or {}) for run in schedule.runs()}
-    return [
-        f"{run}. `{result['failed'].replace('`', chr(39))}`"
-        for run, result in found.values()
-        if "failed" in result
-    ]
+    found = []
+    for run in {run.key: run for run in schedule.runs()}.values():
+        result = schedule.results.get(run) or {}
+        parts = {"": result} | {
+            f", {name}{reading}": own or {}
+            for section, reading in (("scores", ""), ("lifted_scores", LIFTED))
+            for name, own in result.get(section, {}).items()
+        }
+        failed = {part: own["failed"] for part, own in parts.items() if "failed" in own}
+        found += [f"{run}{part}. `{why.replace('`', '')}`" for part, why in failed.items()]
+    return found
 
 
 def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:

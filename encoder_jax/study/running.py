@@ -1,7 +1,6 @@
 """Trains and scores the runs that a study lacks."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import pathlib
@@ -40,18 +39,23 @@ class Bench:
         self._prints: dict[str, str] = {}
 
     def fingerprints(self, run: Run) -> dict[str, str]:
-        """Of all the data that the run reads, which is read here for the first time."""
+        """Of all the data that the run reads, and of a precision that is left to the machine."""
         names = [self._read(name, evaluation) for name, evaluation in run.evaluations.items()]
-        return {name: self._prints[name] for name in (*names, self._prepare(run))}
+        found = {name: self._prints[name] for name in (*names, self._prepare(run))}
+        if run.config.model.dtype == "auto":
+            found["model.dtype"] = runtime.fastest_dtype()
+        return found
 
     def measure(self, run: Run) -> Result:
         """A run that fails gives a result that says why."""
+        if run.objectives() != run.identity["objectives"]:
+            raise UserError(f"The objective of {run.arm} was edited. Run the command again.")
         began = time.monotonic()
         outcome: Result = {"data": self.fingerprints(run), "code": _version()}
         try:
             self._train_and_score(run, outcome)
         except Diverged as error:
-            outcome |= {"failed": str(error).partition(". ")[0] + ".", "diverged": True}
+            outcome |= {"failed": error.what, "diverged": True}
         except (UserError, RunError, OSError):
             raise  # Not the arm's doing, and the next run would meet it too.
         except Exception as error:
@@ -85,8 +89,8 @@ class Bench:
                 scores[name] = evaluation.score(subject, self._datasets[data])
 
     def _prepare(self, run: Run) -> str:
-        config = run.config
-        cutting = [dataclasses.asdict(config.data), dataclasses.asdict(config.tokenizer)]
+        config, settings = run.config, run.identity["settings"].items()
+        cutting = {key: value for key, value in settings if key.startswith(("data.", "tokenizer."))}
         name = f"corpus {paths.fingerprint(cutting)[:6]}"
         if name not in self._stores:
             self._stores[name] = prepare(
@@ -110,7 +114,7 @@ def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool])
         if wanted(own := schedule.nominal(arm, budget)):
             schedule.results.require_data(bench.fingerprints(own), "this command's")
     tried: set[str] = set()
-    while run := next((r for r in schedule.missing() if wanted(r) and r.key not in tried), None):
+    while run := next((r for r in schedule.missing(wanted) if r.key not in tried), None):
         tried.add(run.key)
         schedule.results.require_data(bench.fingerprints(run), "this command's")
         log.info("\nRun: %s.", run)

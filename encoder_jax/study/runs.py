@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import functools
-import importlib.util
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -69,18 +68,22 @@ class Run:
             settings.flatten(json.loads(json.dumps(values)))
             for values in (self.values, presets.with_defaults({}))
         )
-        code: dict[str, str] = {}
-        _with_objectives(self.values, lambda name: code.setdefault(name, self._code(name)))
         return {
             "settings": {
                 key: value
                 for key, value in own.items()
                 if value != usual.get(key) and not key.startswith(MAY_CHANGE)
             },
-            "objectives": {name: digest for name, digest in code.items() if digest},
+            "objectives": self.objectives(),
             "evaluations": {name: own.settings() for name, own in self.evaluations.items()},
             "searching": self.searching,
         }
+
+    def objectives(self) -> dict[str, str]:
+        """A fingerprint of each of the user's objectives, as its file now stands."""
+        code: dict[str, str] = {}
+        _with_objectives(self.values, lambda name: code.setdefault(name, self._code(name)))
+        return {name: digest for name, digest in code.items() if digest}
 
     @functools.cached_property
     def key(self) -> str:
@@ -131,13 +134,21 @@ class Run:
         return f"{self.folder / module}:{name}" if module.endswith(".py") else objective
 
     def _code(self, objective: str) -> str:
-        """Of a user's objective's file, whatever its comments and layout."""
         if not (module := self._located(objective).rpartition(":")[0]):
             return ""
-        source = importlib.util.decode_source(
-            paths.resolve(paths.import_user_module(module).__file__ or "").read_bytes()
-        )
-        return paths.fingerprint(ast.unparse(ast.parse(source)))
+        source = paths.resolve(paths.import_user_module(module).__file__ or "").read_bytes()
+        return paths.fingerprint(_meaning(ast.parse(source)))
+
+
+def _meaning(node: Any) -> Any:
+    """Code without its comments, docstrings and layout, the same under every version of Python."""
+    if isinstance(node, list):
+        idle = [isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant) for n in node]
+        return [_meaning(item) for item, skip in zip(node, idle, strict=True) if not skip]
+    if isinstance(node, ast.AST):
+        fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
+        return [type(node).__name__, {name: _meaning(value) for name, value in fields}]
+    return repr(node)
 
 
 def _with_objectives(values: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:

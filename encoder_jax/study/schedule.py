@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from encoder_jax import paths
@@ -67,10 +67,10 @@ class Schedule:
         )
         return filter(None, (*trials, *seeds))
 
-    def missing(self) -> list[Run]:
+    def missing(self, wanted: Callable[[Run], bool] = bool) -> list[Run]:
         """A run that diverged would do so again. One that failed otherwise gets another try."""
         lacking: dict[str, Run] = {}
-        for run in self.runs():
+        for run in filter(wanted, self.runs()):
             result = self.results.get(run)
             if result is None or ("failed" in result and "diverged" not in result):
                 lacking.setdefault(run.key, run)
@@ -92,10 +92,10 @@ class Schedule:
                     self._run(name, self.study.first_budget, 0, {setting: value})
 
     def validation(self, run: Run) -> float | None:
-        """A trial's primary metric. One that failed loses to all others."""
+        """A trial's primary metric. One that diverged loses, and an error leaves it open."""
         result = self.results.get(run)
         if result is None or "failed" in result:
-            return -math.inf if result else None
+            return -math.inf if result and "diverged" in result else None
         return statistics.fmean(result["scores"][name]["validation"] for name in self.study.primary)
 
     def _sweep(self, arm: str, setting: str, grid: list[Any], chosen: dict[str, Any]) -> Sweep:

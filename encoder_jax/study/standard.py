@@ -16,6 +16,7 @@ _COMMON = {
     "model.gated": True,
     "model.token_types": 0,
     "model.dropout": 0.0,
+    "model.dtype": "bfloat16",  # Not auto, or arms that ran on different machines would differ in it.
     "optimizer.schedule": "wsd",
     "optimizer.warmup": 0.05,
     "optimizer.decay": 0.4,
@@ -85,10 +86,12 @@ def finetuned(scale: str, *names: str) -> dict[str, Evaluation]:
     found: dict[str, Evaluation] = {}
     for name in names:
         task, data, epochs = tasks[name]
-        config: dict[str, Any] = {
-            "smoke": {"steps": 2, "model.dtype": "float32"},
+        own: dict[str, Any] = {
+            "smoke": {"steps": 2},
             "cpu": {"epochs": epochs, "optimizer.learning_rate": 1e-3},
-            "tpu": {},
         }
-        found[f"tuned {name}"] = Finetune(task, data, config[scale])
+        settings: dict[str, Any] = {"model.dtype": config(scale)["model.dtype"]}
+        # A causal model's first token has seen nothing, and its last is not a masked model's best.
+        settings |= {"pooling": "mean"} if data == "glue" else {}
+        found[f"tuned {name}"] = Finetune(task, data, settings | own.get(scale, {}))
     return found

@@ -59,7 +59,7 @@ def search(schedule: Schedule) -> str:
             for index, (value, run) in enumerate(sweep.trials):
                 score = schedule.validation(run)
                 shown = "…" if score is None else f"{100 * score:.1f}"
-                text = f"{value}: {'failed' if score == -math.inf else shown}"
+                text = f"{value}: {'diverged' if score == -math.inf else shown}"
                 tried.append(f"**{text}**" if index == sweep.best else text)
             edge = sweep.best in (0, len(tried) - 1) and not isinstance(value, str)
             lines.append([arm, sweep.setting, ", ".join(tried), "at the edge" * edge])

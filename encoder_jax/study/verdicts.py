@@ -67,26 +67,28 @@ def cell(schedule: Schedule, row: str, budget: str, column: str) -> Cell | None:
     evaluations = schedule.study.evaluations_at(budget)
     name, _, metric = (column, "", "") if column in evaluations else column.rpartition(" ")
 
-    def read(result: Result | None, row: str) -> tuple[float, float] | None:
-        """A score and chance."""
-        section = (result or {}).get("lifted_scores" if row.endswith(LIFTED) else "scores", {})
-        if name not in section:
-            return math.nan, math.nan
-        if (own := section[name]) is None:
+    def read(result: Result | None, row: str) -> tuple[float, float, bool] | None:
+        """A score, chance, and whether it failed."""
+        if result is None:
+            return math.nan, math.nan, False
+        own = result.get("lifted_scores" if row.endswith(LIFTED) else "scores", {}).get(name, {})
+        if own is None:
             return None
+        chance = 0 if metric else 100 * own.get("chance", 0)
+        if "metrics" not in own:
+            return chance, chance, True
         if metric and metric not in own["metrics"]:
             raise UserError(f"{name} has no metric {metric}. It has: {', '.join(own['metrics'])}.")
         value = own["metrics"][metric] if metric else next(iter(own["metrics"].values()))
-        return 100 * value, 0 if metric else 100 * own["chance"]
+        return 100 * value, chance, False
 
-    results = by_seed(schedule, row, budget)
-    found = [read(result, row) for result in results]
+    found = [read(result, row) for result in by_seed(schedule, row, budget)]
     if None in found:
         return None
-    control = [read(r, CONTROL) or (0, 0) for r in by_seed(schedule, CONTROL, budget)]
-    scores, floor = np.array(found, float)[:, 0], np.array(control, float).max(axis=1)
-    failed = np.isnan(scores) & [bool(result and "failed" in result) for result in results]
-    return Cell(np.where(failed, floor, scores), failed, floor)
+    control = [read(r, CONTROL) or (0, 0, False) for r in by_seed(schedule, CONTROL, budget)]
+    scores, _, failed = np.array(found, float).T
+    floor = np.array(control, float)[:, :2].max(axis=1)
+    return Cell(np.where(failed, floor, scores), failed > 0, floor)
 
 
 def judge(schedule: Schedule, claim: Claim) -> Verdict:
@@ -98,6 +100,8 @@ def judge(schedule: Schedule, claim: Claim) -> Verdict:
     if not (better.complete and worse.complete):
         return Verdict("not run yet")
     differences = better.scores - worse.scores
+    if better.failed.any() or worse.failed.any():
+        return Verdict("not resolved: a run failed", differences)
     low, high = interval(differences)
     if (better if differences.mean() > 0 else worse).at_floor and CONTROL not in (
         claim.better,

@@ -6,12 +6,12 @@ STEPS = {"smoke": 12, "cpu": 3000, "tpu": 100_000}
 PAIRS, REPEATED = {"objective.pairs": "next_sentence"}, {"repeats": 12}
 CLAIMS = [
     ("NSP helps", "NSP", "no NSP", "primary", "MNLI 84.4 to 83.9 (BERT)"),
-    ("…on pairs of texts", "NSP", "no NSP", "tuned MRPC", "86.7 to 86.5"),
+    ("…on pairs of texts", "NSP", "no NSP", "tuned MRPC", "accuracy 86.7 to 86.5"),
     ("Both sides help", "no NSP", "left to right", "primary", "MNLI 83.9 to 82.1 (BERT)"),
-    ("…on pairs of texts", "no NSP", "left to right", "tuned MRPC", "86.5 to 77.5"),
+    ("…on pairs of texts", "no NSP", "left to right", "tuned MRPC", "accuracy 86.5 to 77.5"),
     ("…on sentiment", "no NSP", "left to right", "tuned SST-2", "92.6 to 92.1"),
     ("…on spans", "no NSP", "left to right", "tuned SQuAD", "87.9 to 77.8"),
-    ("Dynamic masks help", "dynamic", "static", "primary", "SST-2 92.9 to 92.5 (RoBERTa)"),
+    ("Dynamic masks help", "dynamic", "static", "primary", "level: MNLI 84.0 to 84.3 (RoBERTa)"),
     ("Fresh text beats repeated", "fresh", "dynamic", "primary", ""),
 ]
 

@@ -41,28 +41,32 @@ def get_study(scale: str) -> Study:
         primary=["POS", "NER"],
         learning_rates=standard.learning_rates(scale),
         seeds=1 if smoke else 3,
-        claims=claims(FLOPS[scale][0], top, "tuned NER" if smoke else "tuned SQuAD"),
+        claims=[] if smoke else claims(FLOPS[scale][0], top),
     )
 
 
-def claims(least: str, most: str, spans: str) -> list[Claim]:
-    recent = "Gisserot-Boukhlef et al."
+def claims(least: str, most: str) -> list[Claim]:
+    recent = "classification, {} (Gisserot-Boukhlef et al. 2025)".format
+    spans, texts = "tuned SQuAD", "tuned SST-2"
     at_most = [
-        ("MLM wins representations", "MLM", "causal", "primary", "MNLI 83.9 to 82.1 (BERT)"),
-        ("…with the mask lifted", "MLM", "causal lifted", "primary", f"87.0 to 83.6 ({recent})"),
-        ("…on sentiment", "MLM", "causal", "SST-2", "SST-2 92.6 to 92.1 (BERT)"),
-        ("…when fine-tuned", "MLM", "causal", spans, "SQuAD 87.9 to 77.8 (BERT)"),
-        ("RTD beats MLM", "RTD", "MLM", "primary", "GLUE 79.9 to 75.1 (ELECTRA-small)"),
-        ("…when fine-tuned", "RTD", "MLM", "tuned NER", "the same"),
-        ("Causal first helps MLM", "causal then MLM", "MLM", "primary", f"87.9 to 87.0 ({recent})"),
+        ("MLM wins representations", "MLM", "causal", "primary", "MNLI, 83.9 to 82.1 (BERT)"),
+        ("…with the mask lifted", "MLM", "causal lifted", "primary", ""),
+        ("…when fine-tuned", "MLM", "causal", spans, "SQuAD, 87.9 to 77.8 (BERT)"),
+        ("…with the mask lifted", "MLM", "causal lifted", texts, recent("87.0 to 83.6")),
+        ("RTD beats MLM", "RTD", "MLM", "primary", "GLUE, 79.9 to 75.1 (ELECTRA-small)"),
+        ("…when fine-tuned", "RTD", "MLM", texts, "the same"),
+        ("Causal first helps MLM", "causal then MLM", "MLM", "primary", ""),
+        ("…when fine-tuned", "causal then MLM", "MLM", texts, recent("87.9 to 87.0")),
         ("Causal wins generation", "causal", "MLM", "LAMBADA mrr", "yes (Ettin)"),
         ("…and grammar", "causal", "MLM", "BLiMP", ""),
         ("…and copying", "causal", "MLM", "copying", ""),
     ]
-    early = Claim(
-        "Causal starts faster", "causal lifted", "MLM", "primary", least, f"yes ({recent})"
+    early = (
+        "Causal starts faster",
+        "causal",
+        "MLM",
+        "primary",
+        least,
+        "yes (Gisserot-Boukhlef et al.)",
     )
-    return [
-        early,
-        *(Claim(text, a, b, metric, most, paper) for text, a, b, metric, paper in at_most),
-    ]
+    return [Claim(*early), *(Claim(*claim, most, paper) for *claim, paper in at_most)]

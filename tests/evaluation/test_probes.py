@@ -42,9 +42,21 @@ def test_the_reported_split_is_learned_and_chooses_nothing(tmp_path, model, kind
     assert result == probes.probe(model._runner, model._template, *splits[:2], None)
 
 
-def test_copying_has_one_answer_of_one_piece(model):
-    for example in copying.repeated_sequences(model._template, 50, 8).examples:
-        words = example.texts[0].split()
-        assert len(set(words[:8])) == 8 and len(words) > 12
-        assert words[8:] == words[: len(words) - 8]
-        assert len(model._template.ids(example.texts)[0]) == len(words)
+@pytest.mark.parametrize("objective", ["mlm", "causal"])
+def test_copying_asks_for_the_word_that_followed_before(trained, objective):
+    model = encoder_jax.load(
+        trained(**{"objective__name": objective} if objective != "mlm" else {})
+    )
+    repeats = copying.draw(model._template, 20, 8)
+    for repeat in repeats:
+        words = f"{repeat.before} {repeat.word} {repeat.after}".split()
+        assert words[:8] == words[8:] and len(set(words)) == 8 and len(repeat.before.split()) >= 12
+        assert model._template.ids([repeat.word]) == [[repeat.id]]
+    assert copying.accuracy(model, repeats) < 0.2
+    # With its own guess as the answer, a model is right.
+    if objective == "mlm":
+        ((guess,),) = model.fill_mask(["the cat [MASK] in"], top_k=1)[0]
+        assert copying.accuracy(model, [copying.Repeat("the cat", "", guess.id, "in")]) == 1
+    else:
+        word = model.generate(["the cat purrs in"], max_tokens=1)[0].strip()
+        assert copying.accuracy(model, [copying.Repeat("the cat purrs in", word, 0, "")]) == 1

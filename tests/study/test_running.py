@@ -24,6 +24,7 @@ def get_study(scale):
     arms = {"broken": Arm({"objective.name": "own.py:Broken"}),
             "wild": Arm({"optimizer.learning_rate": 1e38})}
     probes, budgets = {"NER": standard.probes(scale)["NER"]}, {"x": Budget({"steps": 4})}
+    probes["tuned"] = Finetune("tagging", "conll2003", {"optimizer.learning_rate": 1e38})
     return Study(standard.config(scale), arms, budgets, probes, ["NER"], seeds=1)
 """
 
@@ -73,8 +74,10 @@ def test_failed_runs_stop_nothing_and_only_an_error_is_tried_again(tmp_path, cap
     (tmp_path / "study.py").write_text(FAILING)
     status, out, _ = cli(capsys, "study", tmp_path, *flags)
     report = json.loads(out)
-    assert status == 0 and len(report["failed"]) == 2
-    assert "KeyError: 'oops'" in report["failed"][0] and "not finite" in report["failed"][1]
+    tuned, broken, wild = report["failed"]
+    assert status == 0 and "KeyError: 'oops'" in broken and "not finite" in wild
+    assert tuned.startswith("untrained, x, seed 0, tuned.")
+    assert report["scores"]["x"]["untrained"]["NER"][0] > 0.5
     assert report["scores"]["x"]["wild"] == report["scores"]["x"]["untrained"]
     assert json.loads(cli(capsys, "study", tmp_path, *flags, "--dry-run")[1])["to_run"] == 1
 

@@ -2,11 +2,13 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 
-from encoder_jax import UserError
-from encoder_jax.study import Arm, Budget, Claim, Probe, cost, definition, standard, tables
+from encoder_jax import UserError, settings
+from encoder_jax.config import presets
+from encoder_jax.study import Arm, Budget, Claim, Copying, Probe, cost, definition, standard, tables
 from encoder_jax.study.schedule import SEARCH_SEED
 
 from studies import pretend, schedule, study
@@ -45,7 +47,7 @@ def test_a_later_sweep_starts_from_the_winner_and_a_diverged_trial_loses(tmp_pat
     config = plan.main_run("a", "short", 0).config
     assert (config.optimizer.learning_rate, config.objective.mask_rate) == (2e-3, 0.4)
     assert len(list((tmp_path / "results").glob("*search*"))) == 5  # One trial is in both sweeps.
-    assert "0.004: failed" in tables.search(plan)
+    assert "0.004: diverged" in tables.search(plan)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,28 @@ def test_an_objective_is_known_by_its_code_wherever_it_lies(tmp_path):
         arm = Arm({"phases": [{"start": 0.5, "objective.name": "own.py:Mine"}]})
         return schedule(tmp_path / folder, arms={"a": arm}).nominal("a", "short").key
 
-    assert key("a", "    x = 1") == key("b", "  x=1  # Moved.") != key("c", "    x = 2")
+    assert key("a", "    x = 1") == key("b", "  'Mine.'\n  x=1  # Moved.") != key("c", "    x = 2")
+
+
+def test_an_error_in_a_trial_decides_nothing(tmp_path):
+    plan = pretend(schedule(tmp_path, learning_rates=RATES), lambda run: 1 - abs(rate(run) - 2e-3))
+    plan.results.add(plan.sweeps("a")[0].trials[1][1], {"data": {}, "failed": "MemoryError"})
+    assert plan.main_run("a", "short", 0) is None and len(plan.missing()) == 1
+
+
+def test_a_later_budget_alone_gets_its_control(tmp_path):
+    plan = schedule(tmp_path, budgets={"x": Budget({"steps": 5}), "y": Budget({"steps": 9})})
+    assert [run.arm for run in plan.missing(lambda run: run.budget == "y")].count("untrained") == 3
+    assert len(plan.missing()) == 15
+
+
+def test_no_default_changes():
+    """Results are filed without their defaults, so a new default would claim an old result."""
+    pinned = json.loads(Path(__file__).with_name("defaults.json").read_text())
+    for name in "default", "finetune":
+        now = settings.flatten(json.loads(json.dumps(presets.with_defaults({}, name))))
+        assert pinned[name].items() <= now.items()
+    assert (Probe("", "").examples, Copying().examples, Copying().words) == (3000, 500, 16)
 
 
 def test_results_of_other_data_or_a_later_format_are_refused(tmp_path):
@@ -110,6 +133,7 @@ def test_the_heads_share_has_a_closed_form(tmp_path):
     ("changes", "message"),
     [
         ({"arms": {"a": Arm({"model": {"layers": 2}})}}, "Arm a sets model.layers"),
+        ({"arms": {"a": Arm({"phases": [{"start": 0.5, "seq_len": 8}]})}}, "Arm a sets seq_len"),
         ({"arms": {"a": Arm({}, {"seed": [1]})}}, "Arm a sets seed"),
         ({"arms": {"untrained": Arm({})}}, "A name is 'untrained'"),
         ({"arms": {"a|b": Arm({})}}, "A name is 'a|b'"),

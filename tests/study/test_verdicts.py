@@ -51,6 +51,8 @@ def test_a_diverged_seed_stays_in_the_mean_and_is_named(tmp_path):
     text = report.summary(plan)
     assert "50.0 ± 34.6°†" in text and "Failed: a, short, seed 1. `The loss is not" in text
     assert r"| a \| wins | a − b: primary | +20.0, -40.0, +20.0 |" in text
+    beaten = scored(tmp_path / "other", (0.7, 0.71, 0.7), (None, None, None))
+    assert verdicts.judge(beaten, CLAIM).outcome == "not resolved: a run failed"
 
 
 def test_a_missing_seed_gives_no_verdict(tmp_path):
