@@ -16,7 +16,7 @@ _COMMON = {
     "model.gated": True,
     "model.token_types": 0,
     "model.dropout": 0.0,
-    "model.dtype": "bfloat16",  # Not auto, or arms that ran on different machines would differ in it.
+    "model.dtype": "bfloat16",  # With auto, it would differ between machines.
     "optimizer.schedule": "wsd",
     "optimizer.warmup": 0.05,
     "optimizer.decay": 0.4,
