@@ -68,21 +68,23 @@ def main() -> None:
     queries = encoder_jax.load(flags.model).embed(after[:: len(after) // QUERIES], "query")
     exact, approximate = (index.faiss_index(vectors, exact) for exact in (True, False))
 
-    def search(built: object, batches: list[np.ndarray]) -> tuple[float, np.ndarray]:
+    def search(built: object, batches: list[np.ndarray], effort: int) -> tuple[float, np.ndarray]:
         began = time.perf_counter()
-        rows = [index.nearest(built, batch, 10)[1] for batch in batches]
+        rows = [index.nearest(built, batch, 10, effort)[1] for batch in batches]
         return (time.perf_counter() - began) / len(queries), np.concatenate(rows)
 
-    for name, batches in ("one at a time", list(queries[:, None])), ("all at once", [queries]):
+    ways = ("one at a time", list(queries[:, None])), ("all at once", [queries])
+    for (name, batches), effort in itertools.product(ways, (64, 96, index.EFFORT)):
         rounds = [
-            (*search(exact, batches), *search(approximate, batches)) for _ in range(flags.rounds)
+            (*search(exact, batches, effort), *search(approximate, batches, effort))
+            for _ in range(flags.rounds)
         ]
         slow, wanted, fast, found = zip(*rounds, strict=True)
         ratios = np.divide(slow, fast)
         recall = (found[0][:, :, None] == wanted[0][:, None]).any(1).mean()
         print(
-            f"{name}: exact {1000 * statistics.median(slow):.2f} ms a query, approximate "
-            f"{1000 * statistics.median(fast):.2f} ms; {np.median(ratios):.1f}× "
+            f"{name}, effort {effort}: exact {1000 * statistics.median(slow):.2f} ms a query, "
+            f"approximate {1000 * statistics.median(fast):.2f} ms; {np.median(ratios):.1f}× "
             f"({ratios.min():.1f} to {ratios.max():.1f}), recall@10 {recall:.3f}"
         )
 
