@@ -7,6 +7,8 @@ from typing import Any
 
 from encoder_jax.study.evaluations import Copying, Evaluation, Finetune, Probe, ZeroShot
 
+__all__ = ["config", "finetuned", "generation", "learning_rates", "probes", "shape"]
+
 _COMMON = {
     "model.family": "modernbert",
     "model.positions": "rotary",

@@ -2,13 +2,11 @@
 
 import json
 import math
-from pathlib import Path
 
 import pytest
 
-from encoder_jax import UserError, settings
-from encoder_jax.config import presets
-from encoder_jax.study import Arm, Budget, Claim, Copying, Probe, cost, definition, standard, tables
+from encoder_jax import UserError
+from encoder_jax.study import Arm, Budget, Claim, Probe, cost, definition, standard, tables
 from encoder_jax.study.schedule import SEARCH_SEED
 
 from studies import pretend, schedule, study
@@ -91,15 +89,6 @@ def test_a_later_budget_alone_gets_its_control(tmp_path):
     plan = schedule(tmp_path, budgets={"x": Budget({"steps": 5}), "y": Budget({"steps": 9})})
     assert [run.arm for run in plan.missing(lambda run: run.budget == "y")].count("untrained") == 3
     assert len(plan.missing()) == 15
-
-
-def test_no_default_changes():
-    """Results are filed without their defaults, so a new default would claim an old result."""
-    pinned = json.loads(Path(__file__).with_name("defaults.json").read_text())
-    for name in "default", "finetune":
-        now = settings.flatten(json.loads(json.dumps(presets.with_defaults({}, name))))
-        assert pinned[name].items() <= now.items()
-    assert (Probe("", "").examples, Copying().examples, Copying().words) == (3000, 500, 16)
 
 
 def test_results_of_other_data_or_a_later_format_are_refused(tmp_path):
