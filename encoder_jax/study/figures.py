@@ -18,8 +18,8 @@ _ACROSS, _MARKERS, _GREY = 3, "osD^v", "0.45"
 _AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
 
 
-def by_arm(schedule: Schedule, budget: str, columns: Sequence[str]) -> bytes:
-    rows = verdicts.rows(schedule)
+def by_arm(schedule: Schedule, budget: str) -> bytes:
+    rows, columns = verdicts.rows(schedule), [PRIMARY, *schedule.study.columns(budget)]
     figure, panels = _grid(schedule, columns, height=0.9 + 0.22 * len(rows), sharey=True)
     for column, panel in panels.items():
         for place, row in enumerate(rows):
@@ -43,7 +43,6 @@ def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
     for column, panel in panels.items():
         for number, budgets in enumerate(sizes.values()):
             for row in rows:
-                budgets = [b for b in budgets if column in (PRIMARY, *schedule.study.columns(b))]
                 colour, means = _colour(schedule, row), []
                 for x, cell in _points(schedule, row, budgets, column, cost):
                     means.append((x, np.nanmean(cell.scores)))
@@ -58,8 +57,8 @@ def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
         panel.set_xlabel(_AXES[cost])
         panel.xaxis.set_minor_formatter("")
         panel.tick_params(labelbottom=True)
-    first = next(iter(panels.values()))
-    if spans := [x for r in rows[:-1] for x, _ in _points(schedule, r, None, PRIMARY, cost)]:
+    first, every = next(iter(panels.values())), list(schedule.study.budgets)
+    if spans := [x for r in rows[:-1] for x, _ in _points(schedule, r, every, PRIMARY, cost)]:
         first.set_xlim(10 ** math.floor(math.log10(min(spans))) / 1.1, 1.5 * max(spans))
     handles = [Line2D([], [], color=_colour(schedule, r), ls=_style(r), label=r) for r in rows]
     handles += [
@@ -72,13 +71,11 @@ def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
 
 
 def _points(
-    schedule: Schedule, row: str, budgets: Sequence[str] | None, column: str, cost: str
+    schedule: Schedule, row: str, budgets: Sequence[str], column: str, cost: str
 ) -> Iterator[tuple[float, verdicts.Cell]]:
-    for budget in schedule.study.budgets if budgets is None else budgets:
-        cell, results = (
-            verdicts.cell(schedule, row, budget, column),
-            verdicts.by_seed(schedule, row, budget),
-        )
+    for budget in (b for b in budgets if column in (PRIMARY, *schedule.study.columns(b))):
+        cell = verdicts.cell(schedule, row, budget, column)
+        results = verdicts.by_seed(schedule, row, budget)
         costs = [result["cost"][cost] for result in results if result and "cost" in result]
         if cell and not np.isnan(cell.scores).all() and (costs or row == CONTROL):
             yield float(np.mean(costs or [0], dtype=float)), cell

@@ -1,6 +1,7 @@
 """Writes a study's report from its results: a part of README.md, tables.md, and figures."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study import figures, tables, verdicts
-from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
+from encoder_jax.study.definition import LIFTED, PRIMARY
 from encoder_jax.study.schedule import Schedule
 
 BEGIN, END = "<!-- Written by `encoder-jax study`, from here -->", "<!-- to here. -->"
@@ -18,13 +19,11 @@ _WHOLLY = "<!-- Written by `encoder-jax study`. -->"
 
 def summary(schedule: Schedule) -> str:
     """The main table, the verdicts, and every failure."""
-    study = schedule.study
-    several = len(study.budgets) > 1
-    main = (
-        tables.primary_by_budget(schedule)
-        if several
-        else tables.scores(schedule, study.first_budget)
-    )
+    study, begun = schedule.study, _begun(schedule)
+    if len(begun) == 1:
+        main = f"At {begun[0]}:\n\n{tables.scores(schedule, begun[0])}"
+    else:
+        main = tables.primary_by_budget(schedule)
     primary = f"The {PRIMARY} metric is the mean of: {', '.join(study.primary)}."
     parts = [main, f"{tables.LEGEND} {primary}", tables.claims(schedule) * bool(study.claims)]
     return "\n\n".join(filter(None, [*parts, *(f"Failed: {f}" for f in failures(schedule))]))
@@ -58,7 +57,7 @@ def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
     block = "\n\n".join([BEGIN, *images[:1], summary(schedule), link, END])
 
     sections = [_WHOLLY, "# Tables", tables.LEGEND, *images[1:]]
-    for budget in schedule.study.budgets:
+    for budget in _begun(schedule):
         sections += [f"## {budget}", tables.scores(schedule, budget)]
         sections.append(tables.probe_choices(schedule, budget))
     sections += [f"## The search, at {schedule.study.first_budget}", tables.search(schedule)]
@@ -104,16 +103,25 @@ def as_json(schedule: Schedule) -> dict[str, Any]:
     }
 
 
+def _begun(schedule: Schedule) -> list[str]:
+    """The budgets at which some arm has a result."""
+    arms, budgets = schedule.study.arms, schedule.study.budgets
+    return [b for b in budgets if any(any(verdicts.by_seed(schedule, arm, b)) for arm in arms)]
+
+
 def _figures(schedule: Schedule) -> dict[str, Callable[[], bytes]]:
     """The first is the headline."""
-    study, columns = schedule.study, [PRIMARY, *schedule.study.columns()]
-    seeds = (run for run in schedule.runs() if not run.searching and run.arm != CONTROL)
-    if not any(map(schedule.results.get, seeds)):
-        return {}
-    if len(study.budgets) == 1:
-        return {"scores": functools.partial(figures.by_arm, schedule, study.first_budget, columns)}
+    study, begun = schedule.study, _begun(schedule)
+    by_budget = {
+        re.sub(r"[^\w.]+", "_", budget): functools.partial(figures.by_arm, schedule, budget)
+        for budget in begun
+    }
+    if len(begun) < 2:
+        return dict(by_budget)
+    shared = [c for c in study.columns() if all(c in study.columns(budget) for budget in begun)]
     return {
         "primary": functools.partial(figures.by_cost, schedule, [PRIMARY], "flops"),
-        "flops": functools.partial(figures.by_cost, schedule, columns, "flops"),
-        "tokens": functools.partial(figures.by_cost, schedule, columns, "tokens"),
+        "flops": functools.partial(figures.by_cost, schedule, [PRIMARY, *shared], "flops"),
+        "tokens": functools.partial(figures.by_cost, schedule, [PRIMARY, *shared], "tokens"),
+        **by_budget,
     }

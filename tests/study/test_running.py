@@ -58,7 +58,7 @@ def test_the_docs_example_in_shards_then_again(tmp_path, capsys, flags, example,
     assert status == 0 and len(scores) == 5 and all(own["NER"][0] for own in scores.values())
     assert done["sparse"]["cost"]["tokens"] == done["causal"]["cost"]["tokens"]
     assert done["sparse"]["cost"]["targets"] < done["causal"]["cost"]["targets"] / 3
-    assert (tmp_path / "work/figures/scores.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "work/figures/small.png").read_bytes().startswith(b"\x89PNG")
     control = weights(next((tmp_path / "work/models").glob("untrained*")))
     assert np.all(control["encoder/stack/final_norm/scale"] == 1)
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from encoder_jax import UserError, paths
-from encoder_jax.study import Claim, definition, report, tables, verdicts
+from encoder_jax.study import Budget, Claim, definition, report, tables, verdicts
 from encoder_jax.study.results import Results
 from encoder_jax.study.schedule import Schedule, tpu_runs
 from encoder_jax.tpu import planning, slices
@@ -74,6 +74,15 @@ def test_a_report_replaces_only_its_own_text(tmp_path):
     (tmp_path / "tables.md").write_text("Mine.")
     with pytest.raises(UserError, match="was not written by a study"):
         report.pages(plan, plan.folder)
+
+
+def test_several_budgets_are_drawn_against_flops_and_tokens(tmp_path):
+    budgets = {"x": Budget({"steps": 5}), "y": Budget({"steps": 9, "model.width": 32})}
+    plan = pretend(schedule(tmp_path, budgets=budgets), lambda run: run.config.steps / 10)
+    report.write(plan, plan.folder)
+    drawn = sorted(file.stem for file in tmp_path.glob("figures/*.png"))
+    assert drawn == ["flops", "primary", "tokens", "x", "y"]
+    assert "| a | 50.0 ± 0.0 | 90.0 ± 0.0 |" in (tmp_path / "README.md").read_text()
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
