@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from encoder_jax.evaluation import probes
 from encoder_jax.study import running
 
 from studies import EXPERIMENTS, PUBLISHED, write_benchmarks
@@ -98,7 +99,14 @@ def test_mistakes_are_refused_before_training(tmp_path, capsys, flags, example):
 @pytest.mark.parametrize(
     "name", [PUBLISHED[0], *(pytest.param(name, marks=pytest.mark.slow) for name in PUBLISHED[1:])]
 )
-def test_smoke(tmp_path, capsys, flags, name):
+def test_smoke(tmp_path, capsys, flags, name, monkeypatch):
+    masks, probe = [], probes.probe
+
+    def watched(runner, *rest):
+        masks.append(runner.architecture.encoder.causal)
+        return probe(runner, *rest)
+
+    monkeypatch.setattr(probes, "probe", watched)
     status, out, err = cli(capsys, "study", EXPERIMENTS / name, *flags)
     assert status == 0, err
     report = json.loads(out)
@@ -106,8 +114,7 @@ def test_smoke(tmp_path, capsys, flags, name):
     if name == "compute_matched":
         (scores,) = report["scores"].values()
         assert scores["RTD"]["LAMBADA"] is scores["causal lifted"]["copying"] is None
-        causal = results(tmp_path)["causal"]
-        assert causal["lifted_scores"]["STS-B"] != causal["scores"]["STS-B"]
+        assert masks == [False] * 4 + [True] * 4 + [False] * 16  # The control, then causal.
         tuned = (
             json.loads(f.read_text()) for f in tmp_path.glob("work/tuned/causal-*/config.json")
         )
