@@ -9,7 +9,7 @@ from encoder_jax.study.schedule import Schedule
 
 def estimate(schedule: Schedule, wanted: Callable[[Run], bool]) -> dict[str, Any]:
     """A search that is under way counts at its present length, and its arm as it stands."""
-    study, known = schedule.study, {run.key: run for run in schedule.runs()}
+    study, known = schedule.study, {run.key for run in schedule.runs()}
     left = schedule.missing(wanted)
     for arm in study.arms:
         if schedule.main_run(arm, study.first_budget, 0) is None:

@@ -11,6 +11,7 @@ from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study import figures, tables, verdicts
 from encoder_jax.study.definition import LIFTED, PRIMARY
+from encoder_jax.study.results import section
 from encoder_jax.study.schedule import Schedule
 
 BEGIN, END = "<!-- Written by `encoder-jax study`, from here -->", "<!-- to here. -->"
@@ -35,8 +36,8 @@ def failures(schedule: Schedule) -> list[str]:
         result = schedule.results.get(run) or {}
         parts = {"": result} | {
             f", {name}{reading}": own or {}
-            for section, reading in (("scores", ""), ("lifted_scores", LIFTED))
-            for name, own in result.get(section, {}).items()
+            for reading in ("", LIFTED)
+            for name, own in result.get(section(reading), {}).items()
         }
         failed = {part: own["failed"] for part, own in parts.items() if "failed" in own}
         found += [f"{run}{part}. `{why.replace('`', '')}`" for part, why in failed.items()]

@@ -5,6 +5,7 @@ from typing import Any
 
 from encoder_jax import paths
 from encoder_jax.errors import UserError
+from encoder_jax.study.definition import LIFTED
 from encoder_jax.study.runs import Run
 
 FORMAT, FORMAT_VERSION = "encoder_jax study result", 1
@@ -49,6 +50,11 @@ class Results:
         self.require_data(result["data"], str(file))
         self._data |= {name: (own, str(file)) for name, own in result["data"].items()}
         self.by_key[result["key"]] = result
+
+
+def section(row: str) -> str:
+    """Where a result keeps the scores of a row, or of a reading such as `LIFTED`."""
+    return "lifted_scores" if row.endswith(LIFTED) else "scores"
 
 
 def _rounded(value: Any) -> Any:

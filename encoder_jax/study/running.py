@@ -20,7 +20,7 @@ from encoder_jax.errors import Diverged, RunError, UserError
 from encoder_jax.runtime import log
 from encoder_jax.study.definition import CONTROL, LIFTED
 from encoder_jax.study.evaluations import Evaluation, Subject
-from encoder_jax.study.results import Result
+from encoder_jax.study.results import Result, section
 from encoder_jax.study.runs import Run
 from encoder_jax.study.schedule import Schedule
 from encoder_jax.training.pretraining import pretrain
@@ -79,7 +79,7 @@ class Bench:
             outcome["held_out"] = {k[5:]: v for k, v in line.items() if k.startswith("eval/")}
         readings = ["", LIFTED] if run.causal and not run.searching else [""]
         for reading in readings:
-            scores = outcome.setdefault("lifted_scores" if reading else "scores", {})
+            scores = outcome.setdefault(section(reading), {})
             for name, evaluation in run.evaluations.items():
                 log.info("Scoring %s%s.", name, reading)
                 data = self._read(name, evaluation)

@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import functools
-import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study
 from encoder_jax.study.evaluations import Evaluation
 from encoder_jax.training.phases import Phase, nominal_vocabulary, plan_phases
-from encoder_jax.training.run_folder import MAY_CHANGE
+from encoder_jax.training.run_folder import MAY_CHANGE, as_stored
 
 # One step, too small to move a weight, gives the control a run folder like any other.
 _UNTRAINED = {"steps": 1, "tokens": 0, "flops": 0, LEARNING_RATE: 1e-30, "eval_rows": 0}
@@ -64,10 +63,7 @@ class Run:
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
         """All that its scores depend on, but for the data. A setting at its default is left out."""
-        own, usual = (
-            settings.flatten(json.loads(json.dumps(values)))
-            for values in (self.values, presets.with_defaults({}))
-        )
+        own, usual = as_stored(self.values), as_stored(presets.with_defaults({}))
         return {
             "settings": {
                 key: value

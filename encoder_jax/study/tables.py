@@ -8,6 +8,7 @@ import numpy as np
 from encoder_jax.study import verdicts
 from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
 from encoder_jax.study.evaluations import Probe
+from encoder_jax.study.results import section
 from encoder_jax.study.schedule import Schedule
 
 LEGEND = (
@@ -70,8 +71,7 @@ def probe_choices(schedule: Schedule, budget: str) -> str:
     evaluations, lines = schedule.study.evaluations_at(budget), []
     names = [name for name, own in evaluations.items() if isinstance(own, Probe)]
     for row in verdicts.rows(schedule):
-        section = "lifted_scores" if row.endswith(LIFTED) else "scores"
-        seeds = [r.get(section, {}) for r in verdicts.by_seed(schedule, row, budget) if r]
+        seeds = [r.get(section(row), {}) for r in verdicts.by_seed(schedule, row, budget) if r]
         chosen = ([own[name] for own in seeds if name in own] for name in names)
         lines.append([row, *(", ".join(map("{layer} {pooling}".format_map, c)) for c in chosen)])
     return _table(["Layer and pooling, by seed", *names], lines)

@@ -8,7 +8,7 @@ import scipy.stats
 
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY, Claim
-from encoder_jax.study.results import Result
+from encoder_jax.study.results import Result, section
 from encoder_jax.study.schedule import Schedule
 
 CONFIDENCE = 0.95
@@ -71,7 +71,7 @@ def cell(schedule: Schedule, row: str, budget: str, column: str) -> Cell | None:
         """A score, chance, and whether it failed."""
         if result is None:
             return math.nan, math.nan, False
-        own = result.get("lifted_scores" if row.endswith(LIFTED) else "scores", {}).get(name, {})
+        own = result.get(section(row), {}).get(name, {})
         if own is None:
             return None
         chance = 0 if metric else 100 * own.get("chance", 0)

@@ -87,10 +87,10 @@ class RunFolder:
             tokenizer.save(self.path)
 
     def require_same_settings(self, record: dict[str, Any], config: LoopConfig) -> None:
-        now = _as_stored(dataclasses.asdict(config))
+        now = as_stored(dataclasses.asdict(config))
         defaults = presets.with_defaults({}, presets.FINETUNE if is_tuned(record) else "default")
         # A setting newer than the run was, for that run, at its default.
-        before = _as_stored(defaults) | _as_stored({k: record[k] for k in defaults if k in record})
+        before = as_stored(defaults) | as_stored({k: record[k] for k in defaults if k in record})
         ignored = (
             MAY_CHANGE + _DERIVED + (("steps",) if now.get("tokens") or now.get("flops") else ())
         )
@@ -123,6 +123,6 @@ def is_tuned(record: dict[str, Any]) -> bool:
     return "task" in record["run"]
 
 
-def _as_stored(values: dict[str, Any]) -> dict[str, Any]:
+def as_stored(values: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, with tuples as the lists that JSON makes of them."""
     return settings.flatten(json.loads(json.dumps(values)))
