@@ -1,16 +1,14 @@
 """Made-up benchmarks and results for the tests of studies."""
 
-from pathlib import Path
-
 from encoder_jax import paths
 from encoder_jax.study import Arm, Budget, Probe, Study, standard
 from encoder_jax.study.results import Results
 from encoder_jax.study.schedule import Schedule
 
 from labelled import ANIMALS, records, write
-from support import documents
+from support import ROOT, documents
 
-EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+EXPERIMENTS = ROOT / "experiments"
 PUBLISHED = ["compute_matched", "signal_density", "bert_ablation"]
 
 

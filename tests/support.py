@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Blueprint
 from encoder_jax.training import checkpoints
 
+ROOT = Path(__file__).parents[1]
 MICRO = str(Path(__file__).with_name("micro.py"))
 VOCABULARY = Vocabulary(
     size=50, pad=0, start=2, end=3, mask=4, special=(0, 1, 2, 3, 4), sentence_ends=(5,)
@@ -158,6 +160,10 @@ def saved_steps(folder):
 
 def weights(folder):
     return checkpoints.read_params(paths.resolve(folder) / "checkpoints", saved_steps(folder)[-1])
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def cli(capsys, *arguments):

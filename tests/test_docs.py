@@ -1,8 +1,8 @@
 """The Python in the docs runs, and their links lead somewhere."""
 
+import json
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
@@ -10,13 +10,7 @@ import encoder_jax
 from encoder_jax import UserError, downloads
 from encoder_jax.config.schema import RunConfig
 
-from support import config
-
-ROOT = Path(__file__).parents[1]
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+from support import MICRO, ROOT, cli, config, documents, snippets, write_jsonl
 
 
 def test_links():
@@ -30,14 +24,14 @@ def test_links():
 
 
 def test_the_config_file(tmp_path):
-    (tmp_path / "my_config.py").write_text(snippets("configs.md")[0])
+    (tmp_path / "my_config.py").write_text(snippets("docs/configs.md")[0])
     phases = RunConfig.of(str(tmp_path / "my_config.py")).by_phase()
     assert [own.objective.name for _, own in phases] == ["causal", "mlm"]
 
 
 def test_the_new_objective(tmp_path, corpus):
     file = tmp_path / "sparse_causal.py"
-    file.write_text(snippets("extending.md")[0])
+    file.write_text(snippets("docs/extending.md")[0])
     settings = config(objective__name=f"{file}:SparseCausal", objective__options__share=0.25)
     line = encoder_jax.pretrain(settings, corpus, tmp_path / "run")
     assert line["targets"] / line["tokens"] == pytest.approx(0.25 * 0.93, abs=0.02)
@@ -45,12 +39,30 @@ def test_the_new_objective(tmp_path, corpus):
     assert encoder_jax.load(tmp_path / "run").heads == ("causal_lm",)
 
 
+def test_the_readme(trained, monkeypatch):
+    model, scope = encoder_jax.load(trained()), {}
+    monkeypatch.setattr(encoder_jax, "load", lambda name: model)
+    exec("\n".join(snippets("README.md")), scope)
+    assert scope["model"] is model
+
+
+def test_the_seqio_tasks(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_tasks.py").write_text(snippets("docs/data.md")[0])
+    write_jsonl(tmp_path / "news/a.jsonl.gz", documents(40), field="body")
+    (tmp_path / "forum").mkdir()
+    (tmp_path / "forum/a.txt").write_text("\n".join(documents(20, seed=1)))
+    flags = "--config", MICRO, "--data", "seqio:my_tasks.py:mine", "--out", "store", "--json"
+    counts = json.loads(cli(capsys, "prepare", *flags)[1])
+    assert counts["train_documents"] + counts["validation_documents"] == 60
+
+
 def test_the_api(capsys):
     try:
         downloads.locate("google/bert_uncased_L-2_H-128_A-2", weights=True)
     except UserError as error:
         pytest.skip(str(error))
-    exec("\n".join(snippets("api.md")), {})
+    exec("\n".join(snippets("docs/api.md")), {})
     assert capsys.readouterr().out.startswith("(6, 128) states")
 
 
@@ -58,7 +70,7 @@ def test_the_api(capsys):
 def test_retrieval_augmented_generation(tmp_path, monkeypatch, capsys):
     from references import download
 
-    (script,) = snippets("retrieval.md")
+    (script,) = snippets("docs/retrieval.md")
     for name in re.findall(r'"([\w-]+/[\w-]+)"', script):
         download(name)
     monkeypatch.chdir(tmp_path)

@@ -35,8 +35,8 @@ def check_config(config: RunConfig, tpu: Slice, own_shape: bool) -> None:
 def require_bucket(flag: str, path: str) -> None:
     if not _BUCKET.match(path):
         raise UserError(
-            f"{flag} is {path!r}, which the workers cannot reach. Give gs://BUCKET/PATH; "
-            "`gcloud storage cp --recursive` copies files there."
+            f"{flag} is {path!r}, which the workers cannot reach. Give a gs:// path in a "
+            "bucket of yours; `gcloud storage cp --recursive` copies files there."
         )
 
 

@@ -1,7 +1,6 @@
 """`encoder-jax study`, with real runs."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from encoder_jax.evaluation import probes
 from encoder_jax.study import running
 
 from studies import EXPERIMENTS, PUBLISHED, write_benchmarks
-from support import cli, documents, finish, weights, write_jsonl
+from support import cli, documents, finish, snippets, weights, write_jsonl
 
 BROKEN = """
 from encoder_jax.objectives import MaskedLM
@@ -40,8 +39,7 @@ def flags(tmp_path, corpus):
 def example(tmp_path):
     (tmp_path / "sparse").mkdir()
     for page, name in ("studies.md", "study.py"), ("extending.md", "sparse_causal.py"):
-        text = (EXPERIMENTS.parent / "docs" / page).read_text()
-        (tmp_path / "sparse" / name).write_text(re.findall(r"```python\n(.*?)```", text, re.S)[0])
+        (tmp_path / "sparse" / name).write_text(snippets(f"docs/{page}")[0])
     return tmp_path / "sparse"
 
 

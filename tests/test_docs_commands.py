@@ -1,0 +1,88 @@
+"""Each page's `encoder-jax` commands run in order, on small stand-ins for what they name."""
+
+import csv
+import itertools
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import encoder_jax
+from encoder_jax import runtime
+
+from labelled import quick, records
+from pairs import PASSAGES, queries, write_beir
+from studies import write_benchmarks
+from support import MICRO, ROOT, cli, documents, snippets, write_jsonl
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/*/README.md")]
+SHORT = {
+    "pretrain": ["--config.steps=2", "--config.seq_len=32"],
+    "finetune": ["--config.steps=2", "--config.model.dtype=float32"],
+    # Other tests compile plans, follow launches and run these studies to their end.
+    "plan": ["--no-compile"],
+    "launch": ["--dry-run"],
+    "study": ["--dry-run"],
+}
+
+
+def commands(page):
+    """Less any with an ellipsis, which stands for flags that were left out."""
+    script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
+    return [line[1:] for line in lines if line[:1] == ["encoder-jax"] and "..." not in line]
+
+
+def write_csv(name, rows):
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
+    for folder in "my_text", "corpus", "notes", "wikipedia_en", "BUCKET/text":
+        write_jsonl(Path(folder, "train-00000.jsonl"), documents(300))
+    for seed, name in enumerate(["reviews.csv", "more_reviews.csv"]):
+        rows = records("classification", 80, seed)
+        write_csv(name, [("text", "label"), *(row.values() for row in rows)])
+    for seed, name in enumerate(["pairs.csv", "new_pairs.csv"]):
+        pairs = [(query, f"{query} {PASSAGES[animal]}") for query, animal in queries(60, seed)]
+        write_csv(name, [("query", "positive"), *pairs])
+    shutil.copytree(write_benchmarks(Path("DATA")) / "glue/SST-2", "glue/SST-2")
+    write_beir(Path("beir/scifact"))
+    shutil.copytree(ROOT / "experiments", "experiments")
+    Path("sparse").mkdir()
+    Path("sparse/study.py").write_text(snippets("docs/studies.md")[0])
+    for folder in ".", "sparse":
+        Path(folder, "sparse_causal.py").write_text(snippets("docs/extending.md")[0])
+
+
+def small(command, model):
+    """Swaps in a small preset, a local model for a hub's, and a folder for a bucket."""
+    name, *words = command
+    for index, (flag, value) in enumerate(itertools.pairwise(command[1:]), 1):
+        if flag == "--config" and name == "pretrain":
+            assert encoder_jax.preset(value).steps
+            words[index] = MICRO
+        elif flag == "--reranker" and not Path(value).exists():
+            encoder_jax.finetune(model, "regression", "DATA/glue/STS-B", value, quick(steps=2))
+        elif flag == "--model" and not Path(value).exists():
+            shutil.copytree(model, value)
+        elif name == "launch":
+            words[index] = value.replace("BUCKET", "my-bucket")
+        else:
+            words[index] = value.removeprefix("gs://")
+    return [name, *words, *SHORT.get(name, [])]
+
+
+@pytest.mark.parametrize(
+    "page", sorted(filter(commands, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_commands(page, files, trained, capsys):
+    for command in commands(page):
+        status, out, err = cli(capsys, *small(command, trained()))
+        assert status == 0 and out, f"{shlex.join(command)}\n{err}"
