@@ -3,12 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+# For test-wheel. Python 3.12 and later get a newer JAX than 3.11 does.
+WHEEL ?= .venv-wheel
+WHEEL_PYTHON ?= 3.13
+RESOLUTION ?= highest
+TESTS ?= tests
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
+UV := $(BIN)/uv --quiet
+PARALLEL := -n $(WORKERS) --dist worksteal
 
-.PHONY: demo install test test-slow lint
+.PHONY: demo install test test-slow test-wheel test-oldest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/encoder-jax demo
@@ -16,11 +22,26 @@ demo: $(VENV)/.installed
 install: $(VENV)/.installed
 
 test: $(VENV)/.test-tools
-	$(PYTEST)
+	$(BIN)/python -m pytest $(PARALLEL)
 
 test-slow: $(VENV)/.test-tools
 	$(INSTALL) 'mteb>=2.28,<3'
 	$(BIN)/python -m pytest -m slow
+
+# Builds the wheel, installs it in a new environment, and runs TESTS on it from outside the checkout.
+test-wheel: $(VENV)/.test-tools
+	rm -rf $(WHEEL)
+	$(UV) build --out-dir $(WHEEL)/dist
+	$(UV) venv --python $(WHEEL_PYTHON) $(WHEEL)/env
+	$(UV) pip compile setup.py --extra retrieval --extra test --python $(WHEEL)/env \
+		--resolution $(RESOLUTION) --output-file $(WHEEL)/pins.txt >/dev/null
+	$(UV) pip install --python $(WHEEL)/env --requirement $(WHEEL)/pins.txt $(WHEEL)/dist/*.whl
+	@grep '^jax==' $(WHEEL)/pins.txt
+	cd $(WHEEL) && env/bin/pytest $(PARALLEL) -p no:cacheprovider $(addprefix $(CURDIR)/,$(TESTS))
+
+# The same with the oldest versions that setup.py allows.
+test-oldest:
+	$(MAKE) test-wheel WHEEL_PYTHON=3.11 RESOLUTION=lowest-direct WHEEL=.venv-oldest
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .

@@ -14,30 +14,31 @@ setup(
     package_dir={"encoder_jax.configs": "configs"},
     package_data={"encoder_jax": ["py.typed"], "encoder_jax.tpu": ["*.txt", "*.sh"]},
     entry_points={"console_scripts": ["encoder-jax = encoder_jax.cli.main:main"]},
+    # `make test-oldest` tries the lower bounds. The upper ones are where an API may next break.
     install_requires=[
         "etils[epath]>=1.15",
         "filelock>=3.16",
-        "flax>=0.12.8",
-        "gcsfs>=2026.9",
+        "flax>=0.12.8,<0.13",
+        "gcsfs>=2026.10",
         "grain>=0.2.19",
-        "huggingface-hub>=1.0",
-        "importlib-resources",  # TFDS needs it without declaring it.
-        "jax>=0.10.2",
+        "huggingface-hub>=2.4,<3",
+        "importlib-resources>=6",  # TFDS needs it without declaring it.
+        "jax>=0.10.2,<0.13",
         "matplotlib>=3.9",
         "ml-collections>=1.1",
-        "ml-dtypes>=0.5",
-        "numpy>=2",
-        "optax>=0.2.9",
+        "ml-dtypes>=0.5.1",
+        "numpy>=2,<3",
+        "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.
         "pyarrow>=20",
-        "safetensors>=0.6",
+        "safetensors>=0.8",
         "scikit-learn>=1.6",
         "scipy>=1.14",
         "sentencepiece>=0.2",
         "seqio>=0.0.20",
         "tensorboardX>=2.6.4",
         "tensorflow-datasets>=4.9.10",  # Older ones contact a bucket to build a local dataset.
-        "tokenizers>=0.22,<1",  # 1.0 has no trainers.
+        "tokenizers>=0.23.3,<1",  # 1.0 has no trainers.
         "tqdm>=4.66",
     ],
     extras_require={
@@ -46,12 +47,13 @@ setup(
         "tpu": ["jax[tpu]"],
         # PyTorch is not listed: PyPI's Linux build brings CUDA. `make test` finds a CPU build.
         "test": [
-            "gcp-storage-emulator",
-            "hypothesis",
-            "pytest",
-            "pytest-xdist",
-            "tensorboard",
+            "gcp-storage-emulator>=2024.8",
+            "hypothesis>=6.130",
+            "pytest>=8.3",
+            "pytest-xdist>=3.6",
+            "tensorboard>=2.20",
             "transformers>=5.27,<6",
+            "uv>=0.9",
         ],
         "lint": ["import-linter", "mypy", "ruff"],
     },
