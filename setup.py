@@ -23,7 +23,7 @@ setup(
         "grain>=0.2.19",
         "huggingface-hub>=2.4,<3",
         "importlib-resources>=6",  # TFDS needs it without declaring it.
-        "jax>=0.10.2,<0.13",
+        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported with 0.12.2.
         "matplotlib>=3.9",
         "ml-collections>=1.1",
         "ml-dtypes>=0.5.1",
@@ -47,7 +47,7 @@ setup(
         "tpu": ["jax[tpu]"],
         # PyTorch is not listed: PyPI's Linux build brings CUDA. `make test` finds a CPU build.
         "test": [
-            "gcp-storage-emulator>=2024.8",
+            "gcp-storage-emulator>=2026.7",
             "hypothesis>=6.130",
             "pytest>=8.3",
             "pytest-xdist>=3.6",
