@@ -63,7 +63,7 @@ def get_config() -> ConfigDict:
     objective.generator_depth = 1.0
     objective.embeddings = "shared"  # disentangled keeps RTD's gradient off the generator's tables.
     objective.rtd_weight = 50.0
-    objective.options = ConfigDict()  # Free keys, for an objective of your own.
+    objective.options = ConfigDict()  # Those that an objective of your own declares.
 
     optimizer = config.optimizer = ConfigDict()
     optimizer.name = "adamw"  # muon: Muon for the blocks' matrices, AdamW for the rest.

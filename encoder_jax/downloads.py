@@ -26,15 +26,17 @@ class _PatientBar(tqdm.tqdm):
         return time.monotonic() > self._due and super().display(*arguments, **options)
 
 
+def is_hub_name(name: str) -> bool:
+    """Whether it could name a repository, and names no local file or folder."""
+    plain = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
+    is_file = name.endswith((".json", ".txt", ".model"))
+    return bool(plain) and not is_file and not paths.resolve(name).exists()
+
+
 def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
     """A path that exists, or else the download of the hub repository of that name."""
-    path, name = paths.resolve(name), str(name)
-    if path.exists():
-        return path
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or name.endswith(
-        (".json", ".txt", ".model")
-    ):
-        raise UserError(f"There is no file or folder {name}.")
+    if not is_hub_name(name := str(name)):
+        return paths.existing(name)
     import huggingface_hub
     from huggingface_hub import errors
 

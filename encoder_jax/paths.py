@@ -26,6 +26,8 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 
 
 def is_remote(path: PathLike) -> bool:
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"Expected the path of a file or folder, not a {type(path).__name__}.")
     return os.fspath(path).startswith("gs://")
 
 

@@ -35,7 +35,7 @@ def forbid(event, arguments):
 sys.addaudithook(forbid)
 import encoder_jax
 encoder_jax.pretrain(*sys.argv[1:])
-encoder_jax.load(sys.argv[3]).features(["the cat"])
+encoder_jax.load(sys.argv[3]).embed(["the cat"])
 print(*sys.modules)
 """
     assert "tensorflow" not in python(script, MICRO, corpus, tmp_path).split()

@@ -9,8 +9,10 @@ import pytest
 import encoder_jax
 from encoder_jax import UserError, downloads
 from encoder_jax.config.schema import RunConfig
+from encoder_jax.model import EncoderConfig
+from encoder_jax.objectives import CausalLM, MaskedLM, ObjectiveConfig
 
-from support import MICRO, ROOT, cli, config, documents, snippets, write_jsonl
+from support import MICRO, ROOT, VOCABULARY, cli, config, documents, snippets, write_jsonl
 
 
 def test_links():
@@ -21,6 +23,16 @@ def test_links():
         for to in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     ]
     assert links and not [link for link in links if not link.exists()]
+
+
+@pytest.mark.parametrize(("layers", "width", "length"), [(4, 256, 128), (12, 768, 512)])
+def test_the_cost_of_a_target(layers, width, length):
+    shape = EncoderConfig(layers=layers, width=width, heads=width // 64, mlp_width=4 * width)
+    causal, masked = (
+        kind(ObjectiveConfig(), shape, VOCABULARY).flops(length) for kind in (CausalLM, MaskedLM)
+    )
+    row = f"length {length} | {causal / masked:.1f}× | {masked / causal / 0.15:.1f}× |"
+    assert row in (ROOT / "docs/ideas.md").read_text()
 
 
 def test_the_config_file(tmp_path):
@@ -35,6 +47,9 @@ def test_the_new_objective(tmp_path, corpus):
     settings = config(objective__name=f"{file}:SparseCausal", objective__options__share=0.25)
     line = encoder_jax.pretrain(settings, corpus, tmp_path / "run")
     assert line["targets"] / line["tokens"] == pytest.approx(0.25 * 0.93, abs=0.02)
+    with pytest.raises(UserError, match=r"Nothing reads objective.options.shar\. .* are: share"):
+        misspelt = config(objective__name=f"{file}:SparseCausal", objective__options__shar=0.25)
+        encoder_jax.pretrain(misspelt, corpus, tmp_path / "other")
     file.unlink()
     assert encoder_jax.load(tmp_path / "run").heads == ("causal_lm",)
 

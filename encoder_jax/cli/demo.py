@@ -11,7 +11,7 @@ from encoder_jax.cli import flags as shared
 from encoder_jax.cli import predict, pretrain
 from encoder_jax.errors import UserError
 
-_SETTINGS = {"steps": "600", "seq_len": "64", "eval_every": "0", "data.holdout": "0.03"}
+_SETTINGS = {"seq_len": "64", "eval_every": "0", "data.holdout": "0.03"}
 _PROMPTS = (
     "The President of the United [MASK].",
     "I recommend that the [MASK] pass this bill.",
@@ -32,7 +32,10 @@ def run(flags: argparse.Namespace) -> None:
     from encoder_jax import runtime
 
     runtime.keep_freed_memory()
-    flags.overrides = _SETTINGS | flags.overrides
+    from encoder_jax.config.presets import BUDGETS
+
+    steps = {} if flags.overrides.keys() & BUDGETS else {"steps": "600"}
+    flags.overrides = steps | _SETTINGS | flags.overrides
     line = encoder_jax.pretrain(shared.read_config(flags), _corpus(), flags.workdir)
     results = predict.predictions(
         encoder_jax.load(flags.workdir), [{"text": text} for text in _PROMPTS]

@@ -6,6 +6,9 @@ from typing import Any
 
 from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
+from encoder_jax.errors import UserError
+
+_EMBEDDING = ("retrieval", "embedding", "sts")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +27,12 @@ def run(flags: argparse.Namespace) -> None:
 
     runtime.keep_freed_memory()
     leads = shared.join_hosts(flags)
+    from encoder_jax.data.labelled.benchmarks import find_task
     from encoder_jax.evaluation.evaluating import evaluate
 
+    if find_task(flags.task).kind not in _EMBEDDING and (given := embedders.changes(flags)):
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise UserError(f"{flag} is for tasks that embed, and would not affect {flags.task}.")
     model, reading = embedders.opened_model(flags, flags.data), labelled.reading(flags)
     ranking = {name: getattr(flags, name) for name in ("reranker", "depth", "run_file")}
     result = evaluate(model, flags.task, flags.data, split=flags.split, reading=reading, **ranking)

@@ -14,18 +14,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from encoder_jax.hub.exporting import export_model
-    from encoder_jax.training.saved import open_model
+    from encoder_jax.inference.model import load
 
-    if embedders.changes(flags):
-        from encoder_jax.inference.model import load
-
-        name = load(flags.model).with_embedder(**embedders.changes(flags)).export(flags.out)
-    else:
-        name = export_model(open_model(flags.model), flags.out)
+    model = load(flags.model)
+    if changes := embedders.changes(flags):
+        model = model.with_embedder(**changes)
+    name = model.export(flags.out)
     if flags.json:
         print(json.dumps({"folder": flags.out, "class": name}))
     else:
-        print(
-            f"Wrote {flags.out}. Load it with transformers.{name}.from_pretrained({flags.out!r})."
+        loader = f"transformers.{name}.from_pretrained"
+        loader = (
+            "sentence_transformers.SentenceTransformer" if "embedding" in model.heads else loader
         )
+        print(f"Wrote {flags.out}. Load it with {loader}({flags.out!r}).")

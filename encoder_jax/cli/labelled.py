@@ -30,20 +30,24 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     shared.add_hosts(parser)
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser, pairs_only: bool = False) -> None:
     group = parser.add_argument_group("reading files (columns are detected where that is safe)")
-    for name, meaning in (
-        ("text", "twice for a pair, a question and its context, or a query and its passage"),
-        ("label", "several columns of 0 and 1 make a multi-label task"),
-        ("option", "once for each option of a choice"),
-    ):
+
+    def add_column(name: str, meaning: str) -> None:
         group.add_argument(
             f"--{name}-column", action="append", default=[], metavar="NAME", help=meaning
         )
+
+    add_column("text", "twice for a pair, a question and its context, or a query and its passage")
+    add_column("label", "several columns of 0 and 1 make a multi-label task")
     group.add_argument("--no-header", action="store_true", help="columns are numbered from 1")
     group.add_argument(
         "--skip-bad-rows", action="store_true", help="count them instead of stopping"
     )
+    if pairs_only:
+        parser.set_defaults(option_column=[], only=None)
+        return
+    add_column("option", "once for each option of a choice")
     group.add_argument(
         "--only",
         choices=["first", "second"],

@@ -193,7 +193,7 @@ def _show(flags: argparse.Namespace, commands: list[list[str]], job: "Job | None
     lines = [shlex.join(command) for command in commands]
     if job:
         result |= {"on_workers": job.command_line(), "files": [*map(os.path.relpath, job.files)]}
-        sent = ["this package", "its pinned requirements", *map(repr, result["files"])]
+        sent = ["this package with its pinned requirements", *map(repr, result["files"])]
         lines += [f"# BUNDLE.tar.gz holds {', '.join(sent)}. `worker.sh start` runs:"]
         lines += [job.command_line()]
     print(json.dumps(result) if flags.json else "\n".join(lines))

@@ -68,7 +68,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if "config" not in flags:
         unknown += [f"--config.{key}" for key in overrides]
     if unknown:
-        flags.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        hint = ". A setting is changed as in --config.steps=100" * ("config" in flags)
+        flags.parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     flags.overrides = overrides
     return flags
 

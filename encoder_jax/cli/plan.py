@@ -37,6 +37,8 @@ def run(flags: argparse.Namespace) -> None:
     from encoder_jax.data.prepare import is_store
     from encoder_jax.data.store import TokenStore
     from encoder_jax.data.tokenizer_files import load_tokenizer
+    from encoder_jax.runtime import log
+    from encoder_jax.tpu.compiling import compiler_available
     from encoder_jax.tpu.planning import plan
     from encoder_jax.tpu.slices import parse_slice
 
@@ -65,6 +67,10 @@ def run(flags: argparse.Namespace) -> None:
             raise UserError(f"{name} names no slice. Give one, as in --tpu v5e-16.")
         return plan(config, parse_slice(tpu), corpus_tokens, compile=not flags.no_compile)
 
+    if not flags.no_compile and not compiler_available():
+        log.warning(
+            "Compiling needs libtpu, on Linux x86-64: pip install '.[tpu]' in the checkout."
+        )
     if not flags.study:
         report = planned(shared.read_config(flags))
         print(json.dumps(report) if flags.json else describe(report))
@@ -92,10 +98,7 @@ def describe(report: dict[str, Any]) -> str:
     for phase in report["phases"]:
         lines += ["", *_describe_phase(phase, report["hbm_gib"])]
     if report["fits"] is None:
-        lines.append(
-            "\nNothing was compiled, so memory is unchecked. That needs libtpu, on Linux x86-64: "
-            "pip install '.[tpu]' in the checkout, and leave out --no-compile."
-        )
+        lines.append("Memory  not checked, since nothing was compiled")
     elif report["changes"]:
         overrides = " ".join(f"--config.{key}={value}" for key, value in report["changes"].items())
         lines.append(f"\nIt fits, and learns the same, with {overrides}")

@@ -5,15 +5,19 @@ import contextlib
 import copy
 import functools
 import json
+import os
 import pathlib
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from encoder_jax import paths, settings
 from encoder_jax.errors import UserError
+
+# Settings, a preset's name or a file.
+Given: TypeAlias = ConfigDict | Mapping[str, Any] | paths.PathLike
 
 BUDGETS = ("steps", "tokens", "flops", "epochs")
 FINETUNE = "finetune"
@@ -55,11 +59,9 @@ def location(error: Exception, name: str) -> str:
     return f"{name}, line {lines[-1]}" if lines else name
 
 
-def with_defaults(
-    config: ConfigDict | Mapping[str, Any] | str, defaults: str = "default"
-) -> dict[str, Any]:
+def with_defaults(config: Given, defaults: str = "default") -> dict[str, Any]:
     """A preset, file or settings as nested plain values. `defaults` supplies what is not set."""
-    config = preset(config) if isinstance(config, str) else config
+    config = preset(config) if isinstance(config, str | os.PathLike) else config
     values = config.to_dict() if isinstance(config, ConfigDict) else config
     return changed(preset(defaults).to_dict(), settings.flatten(values))
 

@@ -1,10 +1,7 @@
 """The settings of a run as frozen dataclasses. `configs/default.py` describes each field."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, Literal
-
-from ml_collections import ConfigDict
 
 from encoder_jax import settings
 from encoder_jax.config import presets
@@ -109,7 +106,7 @@ class RunConfig(LoopConfig):
             require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")
 
     @classmethod
-    def of(cls, config: "RunConfig | ConfigDict | Mapping[str, Any] | str") -> "RunConfig":
+    def of(cls, config: "RunConfig | presets.Given") -> "RunConfig":
         """Checks a preset's name, a config file, or settings in memory, with all their phases."""
         if isinstance(config, RunConfig):
             return config

@@ -1,10 +1,7 @@
 """The settings of fine-tuning. `configs/finetune.py` describes each field."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal
-
-from ml_collections import ConfigDict
+from typing import Literal
 
 from encoder_jax import settings
 from encoder_jax.config import presets
@@ -58,7 +55,7 @@ class TuningConfig(LoopConfig):
         require(0 < self.holdout <= 0.5, "holdout", self.holdout, "above 0, up to 0.5")
 
     @classmethod
-    def of(cls, config: ConfigDict | Mapping[str, Any] | str) -> "TuningConfig":
+    def of(cls, config: presets.Given) -> "TuningConfig":
         # Nothing is scored while training, so there is nothing to be tempted by.
         values = presets.with_defaults(config, presets.FINETUNE) | {"eval_every": 0}
         checked = settings.build(cls, values)

@@ -32,6 +32,17 @@ from encoder_jax.training.run_folder import RunFolder
 from encoder_jax.training.saved import open_run
 
 _CROP_QUERY, _CROP_PASSAGE = 32, 128
+_UNUSED = {
+    "embedding": ["loss"],
+    "reranking": [
+        "temperature",
+        "two_way",
+        "query_len",
+        "max_length",
+        "query_prefix",
+        "passage_prefix",
+    ],
+}
 
 
 class PairedTuning(Tuning):
@@ -182,6 +193,10 @@ def _check(task: TaskSpec, config: TuningConfig) -> None:
     require(config.keep == "last", "keep", config.keep, f"last {rule}")
     if task.kind == "embedding":
         require(config.head == "stock", "head", config.head, f"stock {rule}, which has no head")
+    usual = TuningConfig.of({}).retrieval
+    for name in _UNUSED[task.kind]:
+        if getattr(config.retrieval, name) != getattr(usual, name):
+            raise UserError(f"retrieval.{name} has no effect on {task.kind}.")
 
 
 def _documents(data: paths.PathLike) -> list[str]:

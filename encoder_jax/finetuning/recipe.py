@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import TaskSpec
-from encoder_jax.objectives.base import Trainable
+from encoder_jax.objectives.trainable import Trainable
 from encoder_jax.settings import require
 from encoder_jax.training.loop import Feed
 from encoder_jax.training.phases import Stage

@@ -1,9 +1,6 @@
 """Fine-tunes with several seeds, or on all of GLUE, and sums up."""
 
-from collections.abc import Mapping
 from typing import Any
-
-from ml_collections import ConfigDict
 
 from encoder_jax import paths, runtime
 from encoder_jax.config import presets
@@ -26,7 +23,7 @@ def finetune(
     task: str,
     data: paths.PathLike,
     workdir: paths.PathLike,
-    config: ConfigDict | Mapping[str, Any] | str = presets.FINETUNE,
+    config: presets.Given = presets.FINETUNE,
     *,
     seeds: int = 1,
     eval_data: paths.PathLike | None = None,

@@ -13,6 +13,14 @@ _PIPELINES = {
     "tagging": "token-classification",
     "span": "question-answering",
 }
+_PLAIN = """from transformers import AutoTokenizer, {0}
+
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+model = {0}.from_pretrained("path/to/this/folder")"""
+_EMBEDDER = """from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer("path/to/this/folder")
+vectors = model.encode_query(["A question."]), model.encode_document(["A passage."])"""
 
 
 def model_card(model: Pretrained, architecture: Architecture, class_name: str) -> str:
@@ -77,10 +85,7 @@ Exported by encoder_jax {encoder_jax.__version__}.
 {table}
 
 ```python
-from transformers import AutoTokenizer, {class_name}
-
-tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
-model = {class_name}.from_pretrained("path/to/this/folder")
+{_EMBEDDER if model.embedder else _PLAIN.format(class_name)}
 ```
 """
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from encoder_jax import paths
+from encoder_jax.errors import UserError
 from encoder_jax.inference.embedding import unit
 
 if TYPE_CHECKING:
@@ -19,7 +20,10 @@ class MtebEncoder:
         self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: Any = None, **_: Any
     ) -> np.ndarray:
         """For `mteb`; call `embed` yourself."""
-        model, texts = cast("Model", self), [text for batch in inputs for text in batch["text"]]
+        model, batches = cast("Model", self), list(inputs)
+        if any(isinstance(batch, str) for batch in batches):
+            raise UserError("`encode` takes mteb's batches. For texts, call `embed(texts)`.")
+        texts = [text for batch in batches for text in batch["text"]]
         if prompt_type is None:
             return model.embed(texts, model.embedder.symmetric_kind)
         return model.embed(texts, "query" if prompt_type == "query" else "passage")

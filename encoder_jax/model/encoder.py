@@ -1,4 +1,4 @@
-"""The Transformer: lookup tables, then a stack of blocks."""
+"""The Transformer: lookup tables, then a stack of blocks. batch.py has the axes' letters."""
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,12 @@ from encoder_jax.batch import Inputs
 from encoder_jax.model import splash
 from encoder_jax.model.attention import Attention
 from encoder_jax.model.config import EncoderConfig
+from encoder_jax.model.convolution import Convolution
 from encoder_jax.model.layers import (
     Keys,
     LayerNorm,
     Linear,
+    Slots,
     activate,
     dropout,
     fold,
@@ -19,9 +21,6 @@ from encoder_jax.model.layers import (
     take,
 )
 from encoder_jax.model.partition import shard_rows
-
-# [B, K] positions. The last block finishes only these, where no others will be read.
-Slots = jax.Array | None
 
 _policies = jax.checkpoint_policies
 REMAT_POLICIES = {
@@ -47,7 +46,7 @@ class Embeddings(nnx.Module):
         self.types = table(config.token_types) if config.token_types else None
 
     def __call__(self, inputs: Inputs) -> jax.Array:
-        # `take` gives NaN for an id outside the table, where indexing would clamp it silently.
+        # `jnp.take` gives NaN for an id outside the table, where indexing would clamp it silently.
         x_BTE = jnp.take(self.tokens[...], inputs.tokens, axis=0)
         if self.positions is not None:
             x_BTE += jnp.take(self.positions[...], inputs.positions + self.offset, axis=0)
@@ -99,29 +98,6 @@ class Block(nnx.Module):
         return shard_rows(norm(x) if norm and self.config.norm == "post" else x)
 
 
-class Convolution(nnx.Module):
-    """DeBERTa-v2's n-gram layer, which runs beside the first block."""
-
-    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
-        self.config = config
-        shape = (config.conv_kernel * config.width, config.width)
-        self.taps = Linear(config, shape, (None, "width"), rngs)
-        self.norm = LayerNorm(config, config.width)
-
-    def __call__(
-        self, x_BTH: jax.Array, block_output: jax.Array, segments_BT: jax.Array, slots: Slots
-    ) -> jax.Array:
-        size, length = self.config.conv_kernel, x_BTH.shape[1]
-        edges = ((0, 0), (size // 2, size // 2))
-        padded, owners = jnp.pad(x_BTH, (*edges, (0, 0))), jnp.pad(segments_BT, edges)
-        neighbours = [
-            padded[:, i : i + length] * (owners[:, i : i + length] == segments_BT)[..., None]
-            for i in range(size)
-        ]
-        mixed = activate(self.config.activation, self.taps(jnp.concatenate(neighbours, axis=-1)))
-        return self.norm(block_output + take(mixed, slots))
-
-
 class Stack(nnx.Module):
     """Everything after the lookup tables. RTD's generator is a second stack on the same tables."""
 
@@ -147,12 +123,12 @@ class Stack(nnx.Module):
         """The input to the first block, then each block's output. The last has the final norm."""
         config = self.config
         x = self.embedding_norm(x_BTE) if self.embedding_norm else x_BTE.astype(config.dtype)
-        x = dropout(x, config, "embedding", fold(keys, config.layers))
+        x = dropout(x, config, "embedding", fold(keys, config.layers))  # A key that no block has.
         states = [self.projection(x) if self.projection else x]
         relative = None
         if self.relative is not None and self.relative_norm is not None:
             relative = self.relative_norm(self.relative[...])
-        run = Block.__call__
+        run = Block.__call__  # Unbound, so that the weights are arguments of `jax.checkpoint`.
         if config.remat != "none":
             run = jax.checkpoint(run, policy=REMAT_POLICIES[config.remat])
         for layer, block in enumerate(self.blocks):
@@ -165,13 +141,18 @@ class Stack(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    """Maps `Inputs` to a [B, T, H] array. Pass a random key per row to turn dropout on."""
+    """Maps `Inputs` to a [B, T, H] array. Pass a random key per row to turn dropout on.
+
+    With `slots`, the last block finishes only those positions, and gives [B, K, H]. That serves a
+    head that reads one token of each text.
+    """
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
         self.config = config
         self.embeddings = Embeddings(config, rngs)
         self.stack = Stack(config, rngs)
         square = (config.width, config.width)
+        # Applied by `Network.label_logits`, for the heads that ask for it.
         self.pooler = (
             Linear(config, square, ("width", None), rngs, bias=True) if config.pooler else None
         )
@@ -179,6 +160,6 @@ class Encoder(nnx.Module):
     def __call__(self, inputs: Inputs, keys: Keys = None, slots: Slots = None) -> jax.Array:
         return self.stack(self.embeddings(inputs), inputs, keys, slots)[-1]
 
-    def layer_outputs(self, inputs: Inputs, keys: Keys = None) -> list[jax.Array]:
+    def layer_outputs(self, inputs: Inputs) -> list[jax.Array]:
         """`layers + 1` arrays, numbered like `hidden_states` in `transformers`."""
-        return self.stack(self.embeddings(inputs), inputs, keys)
+        return self.stack(self.embeddings(inputs), inputs)

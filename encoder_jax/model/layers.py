@@ -17,6 +17,8 @@ from encoder_jax.model.precision import add_bias, contract
 # One random key per row, so that a row's noise does not depend on how the batch is split.
 # None turns dropout off.
 Keys = jax.Array | None
+# [B, K] positions in each row. None is all of them.
+Slots = jax.Array | None
 
 
 def _gelu(x: jax.Array) -> jax.Array:
@@ -81,8 +83,8 @@ class LayerNorm(nnx.Module):
         return (y if self.bias is None else y + self.bias[...]).astype(self.dtype)
 
 
-def take(x_BT: jax.Array, slots_BK: jax.Array | None) -> jax.Array:
-    """Gathers positions from a [B, T] or [B, T, H] array. None is all of them."""
+def take(x_BT: jax.Array, slots_BK: Slots) -> jax.Array:
+    """Gathers positions from a [B, T] or [B, T, H] array."""
     return x_BT if slots_BK is None else jax.vmap(lambda row, slots: row[slots])(x_BT, slots_BK)
 
 

@@ -1,17 +1,16 @@
-"""What the training loop asks of an objective."""
+"""A pretraining objective: its settings, and what it adds to a `Trainable`."""
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from flax import nnx
 
-from encoder_jax.batch import Array, Batch, Inputs, Vocabulary
-from encoder_jax.model import EncoderConfig, Network, cost
-from encoder_jax.model.layers import Keys
+from encoder_jax.batch import Batch, Inputs, Vocabulary
+from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Architecture
+from encoder_jax.objectives.trainable import Trainable
 from encoder_jax.settings import at_least, fractions, require
 
 
@@ -45,17 +44,6 @@ class ObjectiveConfig:
             require(self.pairs == "none", "objective.pairs", self.pairs, f"none with {self.name}")
 
 
-class Term(NamedTuple):
-    """A mean, kept as a sum and a count so that it is exact however the batch is split."""
-
-    total: Array
-    size: Array
-
-    @classmethod
-    def over(cls, values: jax.Array, where: jax.Array) -> "Term":
-        return cls(jnp.where(where, values, 0).sum(dtype=jnp.float32), where.sum(dtype=jnp.float32))
-
-
 class Example(NamedTuple):
     """A batch as the model sees it, with the tokens that it must predict."""
 
@@ -66,69 +54,15 @@ class Example(NamedTuple):
     pair_labels: jax.Array  # [B]
 
 
-class Trainable(abc.ABC):
-    """What the step and the loop ask of a pretraining objective or a downstream task."""
-
-    @property
-    @abc.abstractmethod
-    def weights(self) -> dict[str, float]:
-        """The terms that make up the loss. The first one's size is logged as `targets`."""
-
-    @property
-    @abc.abstractmethod
-    def architecture(self) -> Architecture:
-        """The model that is kept when training ends."""
-
-    def build(self, rngs: nnx.Rngs) -> Network:
-        """The kept model, plus any modules that only training needs."""
-        return self.architecture.build(rngs)
-
-    def prepare(self, batch: Any, keys: jax.Array) -> Any:
-        return batch
-
-    @abc.abstractmethod
-    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
-        """Losses and metrics by name. `dropout` is None during evaluation."""
-
-    @abc.abstractmethod
-    def flops(self, length: int) -> int:
-        """The forward pass over one row."""
-
-    def rate(self, name: str) -> float:
-        """Scales the learning rate of one weight. 0 freezes it."""
-        return 1.0
-
-    def derived_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
-        """Figures that are functions of the terms' means."""
-        return {}
-
-    def warnings(self, metrics: dict[str, float]) -> list[str]:
-        """Signs that training is not working. Asked in the second half of a phase."""
-        return []
-
-
-class Coupled(Trainable):
-    """A loss in which rows meet each other, so that a microbatch cannot have one of its own."""
-
-    @abc.abstractmethod
-    def outputs(self, network: Any, example: Any, dropout: Keys) -> jax.Array:
-        """A small array for each row, which depends on no other row."""
-
-    @abc.abstractmethod
-    def compare(self, outputs: jax.Array, example: Any) -> dict[str, Term]:
-        """The terms, given the outputs of the whole batch."""
-
-    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
-        return self.compare(self.outputs(network, example, dropout), example)
-
-
 class Objective(Trainable):
     """Learns from plain text. Its `terms` get the `Example` that its `prepare` makes."""
 
     causal: ClassVar[bool] = False
+    options: Mapping[str, Any] = {}  # The keys of `objective.options` that it reads, with defaults.
 
     def __init__(self, config: ObjectiveConfig, model: EncoderConfig, vocabulary: Vocabulary):
         self.config, self.vocabulary = config, vocabulary
+        self.options = {key: config.options.get(key, own) for key, own in self.options.items()}
         self.model = dataclasses.replace(model, causal=self.causal)
 
     @property
@@ -150,27 +84,3 @@ class Objective(Trainable):
     def flops(self, length: int) -> int:
         head = self.slots(length) * cost.language_head_flops(self.model)
         return cost.stack_flops(self.model, length) + head
-
-
-@jax.custom_vjp
-def token_loss(logits_BKV: jax.Array, targets_BK: jax.Array) -> jax.Array:
-    """Cross-entropy in nats at each slot."""
-    return _token_loss_forward(logits_BKV, targets_BK)[0]
-
-
-def _token_loss_forward(logits_BKV: jax.Array, targets_BK: jax.Array) -> tuple[jax.Array, tuple]:
-    normalizer_BK = jax.nn.logsumexp(logits_BKV, axis=-1)
-    chosen_BK = jnp.take_along_axis(logits_BKV, targets_BK[..., None], axis=-1)[..., 0]
-    return normalizer_BK - chosen_BK, (logits_BKV, normalizer_BK, targets_BK)
-
-
-def _token_loss_backward(saved: tuple, cotangent_BK: jax.Array) -> tuple[jax.Array, None]:
-    """One pass over the logits, where automatic differentiation stores and makes several."""
-    logits_BKV, normalizer_BK, targets_BK = saved
-    is_target = jnp.arange(logits_BKV.shape[-1]) == targets_BK[..., None]
-    return (jnp.exp(logits_BKV - normalizer_BK[..., None]) - is_target) * cotangent_BK[
-        ..., None
-    ], None
-
-
-token_loss.defvjp(_token_loss_forward, _token_loss_backward)

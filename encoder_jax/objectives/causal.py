@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from encoder_jax.batch import Batch
 from encoder_jax.model import Network
 from encoder_jax.model.layers import Keys
-from encoder_jax.objectives.base import Example, Objective, Term, token_loss
+from encoder_jax.objectives.base import Example, Objective
+from encoder_jax.objectives.losses import Term, token_loss
 
 
 class CausalLM(Objective):

@@ -11,7 +11,8 @@ from encoder_jax.model.config import PAIR_HEAD
 from encoder_jax.model.layers import Keys, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives import masking
-from encoder_jax.objectives.base import Example, Objective, ObjectiveConfig, Term, token_loss
+from encoder_jax.objectives.base import Example, Objective, ObjectiveConfig
+from encoder_jax.objectives.losses import Term, token_loss
 
 
 class MaskedLM(Objective):
@@ -40,7 +41,7 @@ class MaskedLM(Objective):
         loss_BK = token_loss(network.token_logits(take(hidden_BTH, example.slots)), example.targets)
         masked_BK = take(example.inputs.tokens, example.slots) == self.vocabulary.mask
         real_B = example.inputs.segments[:, 0] > 0
-        terms = {
+        terms = {  # Only those named in `weights` are trained on. The others are just logged.
             "token_loss": Term.over(loss_BK, example.scored),
             "mask_loss": Term.over(loss_BK, example.scored & masked_BK),
             "rows_without_targets": Term.over(~example.scored.any(-1), real_B),

@@ -15,7 +15,8 @@ from encoder_jax.model.encoder import Embeddings, Stack
 from encoder_jax.model.heads import LanguageHead
 from encoder_jax.model.layers import Keys, fold, take
 from encoder_jax.model.network import Architecture, Params
-from encoder_jax.objectives.base import Example, Term, token_loss
+from encoder_jax.objectives.base import Example
+from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.objectives.mlm import MaskedLM
 
 

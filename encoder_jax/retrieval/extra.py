@@ -9,4 +9,4 @@ def require() -> None:
     """Called before any long work that would end in needing them."""
     for name in "faiss", "bm25s", "Stemmer", "ir_measures":
         if not importlib.util.find_spec(name):
-            raise UserError(f"This needs {name}. Run: pip install 'encoder_jax[retrieval]'")
+            raise UserError(f"This needs {name}. In the checkout, run: pip install '.[retrieval]'")

@@ -12,7 +12,7 @@ from encoder_jax import paths
 from encoder_jax.data.passages import Passage, Passages
 from encoder_jax.data.sequences import checked
 from encoder_jax.errors import RunError, UserError
-from encoder_jax.inference.model import Model, as_model, load
+from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra
 from encoder_jax.retrieval.vectors import MANIFEST, VECTORS, VectorFolder
 from encoder_jax.runtime import progress_bar
@@ -124,7 +124,7 @@ class Index:
         self._folder = VectorFolder(folder, _FORMAT, _CHUNKS)
         manifest = self._sound_manifest()
         try:
-            opened = model if isinstance(model, Model) else load(model or manifest["model"])
+            opened = as_model(model or manifest["model"])
         except UserError as error:
             if model:
                 raise
@@ -150,11 +150,11 @@ class Index:
         queries: Iterable[str],
         top_k: int = 10,
         *,
-        reranker: Model | None = None,
+        reranker: Model | paths.PathLike | None = None,
         depth: int = 100,
         effort: int = EFFORT,
     ) -> list[list[Hit]]:
-        """Each query's best documents. A reranker reorders the first `depth` of them."""
+        """Each query's best documents. A reranker sees `depth` of them, or `top_k` if more."""
         for name, value in ("top_k", top_k), ("depth", depth), ("effort", effort):
             require(value >= 1, name, value, "at least 1")
         queries = checked(queries)
@@ -164,7 +164,7 @@ class Index:
         found = [self._documents(vector, count, effort) for vector in vectors]
         if reranker:
             pairs = [(q, hit.text) for q, hits in zip(queries, found, strict=True) for hit in hits]
-            logits = iter(reranker.rerank_each(pairs).tolist())
+            logits = iter(as_model(reranker).rerank_each(pairs).tolist())
             found = [[dataclasses.replace(h, score=next(logits)) for h in hits] for hits in found]
         return [sorted(hits, key=lambda hit: -hit.score)[:top_k] for hits in found]
 

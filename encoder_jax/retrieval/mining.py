@@ -66,7 +66,9 @@ def mine(
     if short := sum(len(own) < count for own in drawn):
         log.warning("%d queries got fewer than %d negatives. Try wider --ranks.", short, count)
     if runtime.current_hosts().leads:
-        paths.write_atomically(file, "".join(json.dumps(line) + "\n" for line in lines))
+        paths.write_atomically(
+            file, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+        )
     return {
         "out": str(out),
         "queries": len(queries),

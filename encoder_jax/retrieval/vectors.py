@@ -114,7 +114,7 @@ class VectorFolder:
             if changed := [names.get(key, key) for key in job if manifest[key] != job[key]]:
                 raise UserError(
                     f"{self.path} was begun with another {' and '.join(changed)}, as its "
-                    f"{MANIFEST} shows. Repeat the first command, or choose a new --out."
+                    f"{MANIFEST} shows. For changed files or settings, choose a new --out."
                 )
             if manifest["finished"]:
                 self.require_whole(manifest)

@@ -13,7 +13,7 @@ from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study
 from encoder_jax.study.evaluations import Evaluation
-from encoder_jax.training.phases import Phase, nominal_vocabulary, plan_phases
+from encoder_jax.training.phases import nominal_phases, totals
 from encoder_jax.training.run_folder import MAY_CHANGE, as_stored
 
 # One step, too small to move a weight, gives the control a run folder like any other.
@@ -98,20 +98,20 @@ class Run:
     @functools.cached_property
     def flops(self) -> int:
         """As planned, with the vocabulary that the config declares."""
-        phases = self._phases(self.config.tokenizer.vocab_size)
-        return (self.arm != CONTROL) * sum((p.stop - p.start) * p.step_flops for p in phases)
+        phases = nominal_phases(self.config, self.config.tokenizer.vocab_size)
+        return (self.arm != CONTROL) * totals(phases)[1]
 
     @functools.cached_property
     def causal(self) -> bool:
         """Whether the finished model is."""
-        return self._phases(self.config.tokenizer.vocab_size)[-1].objective.causal
+        return nominal_phases(self.config, self.config.tokenizer.vocab_size)[-1].objective.causal
 
     def head_share(self, vocabulary: int) -> float:
         """Of the FLOPs, in products with the vocabulary: what a second vocabulary would add."""
-        phases = self._phases(vocabulary)
+        phases = nominal_phases(self.config, vocabulary)
         plain, doubled = (
-            sum((p.stop - p.start) * q.step_flops for p, q in zip(phases, own, strict=True))
-            for own in (phases, self._phases(2 * vocabulary))
+            sum(p.steps * q.step_flops for p, q in zip(phases, own, strict=True))
+            for own in (phases, nominal_phases(self.config, 2 * vocabulary))
         )
         return doubled / plain - 1
 
@@ -119,11 +119,6 @@ class Run:
     def _stem(self) -> str:
         kind = "search" if self.searching else f"seed{self.values['seed']}"
         return re.sub(r"[^\w.]+", "_", self.arm).strip("_") + f"-{kind}"
-
-    def _phases(self, vocabulary: int) -> list[Phase]:
-        model = dataclasses.replace(self.config.model, vocab_size=vocabulary)
-        config = dataclasses.replace(self.config, model=model)
-        return plan_phases(config, nominal_vocabulary(vocabulary))
 
     def _located(self, objective: str) -> str:
         module, _, name = objective.rpartition(":")

@@ -15,7 +15,8 @@ from encoder_jax.model import EncoderConfig, Network, cost
 from encoder_jax.model.layers import Keys, drop, fold, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.model.partition import shard_rows
-from encoder_jax.objectives.base import Term, Trainable
+from encoder_jax.objectives.losses import Term
+from encoder_jax.objectives.trainable import Trainable
 
 
 class Item(NamedTuple):
@@ -32,7 +33,31 @@ class TaskBatch(NamedTuple):
     features: Array | None  # [B, C × T, H]
 
 
-class Task(Trainable):
+class Downstream(Trainable):
+    """A pretrained model that is tuned on one loss."""
+
+    def __init__(self, architecture: Architecture, layer_decay: float):
+        self._architecture, self.model = architecture, architecture.encoder
+        self.layer_decay = layer_decay
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"task_loss": 1.0}
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._architecture
+
+    def rate(self, name: str) -> float:
+        """1 for a head, and `layer_decay` times less for each layer below it."""
+        if name.startswith(("heads/", "encoder/pooler/")):
+            return 1.0
+        block, layers = re.search(r"/blocks/(\d+)/", name), self.model.layers
+        depth = int(block[1]) + 1 if block else layers if "final_norm" in name else 0
+        return self.layer_decay ** (layers + 1 - depth)
+
+
+class Task(Downstream):
     head_kind: ClassVar[str]
     loss: ClassVar[str] = "softmax"
     target_per_token: ClassVar[bool] = False
@@ -44,8 +69,8 @@ class Task(Trainable):
         frozen: bool = False,
         layer_decay: float = 1.0,
     ):
-        self._architecture, self.frozen, self.layer_decay = architecture, frozen, layer_decay
-        self.model, self.head = architecture.encoder, architecture.heads[0]
+        super().__init__(architecture, 0.0 if frozen else layer_decay)
+        self.frozen, self.head = frozen, architecture.heads[0]
         self.parts = max(1, *(len(example.options) for example in examples))
 
     @classmethod
@@ -59,14 +84,6 @@ class Task(Trainable):
     @abc.abstractmethod
     def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
         """`logits` is [B × C, K, labels] from a pooled head, and otherwise [B, T, labels]."""
-
-    @property
-    def weights(self) -> dict[str, float]:
-        return {"task_loss": 1.0}
-
-    @property
-    def architecture(self) -> Architecture:
-        return self._architecture
 
     def terms(
         self, network: Network, example: TaskBatch, keys: jax.Array, dropout: Keys
@@ -91,18 +108,6 @@ class Task(Trainable):
             else sequence_flops(self.model, length // self.parts, self.head.pooling)
         )
         return self.parts * stack + scored * cost.label_head_flops(self.model, self.head)
-
-    def rate(self, name: str) -> float:
-        return layer_rate(name, self.model.layers, 0.0 if self.frozen else self.layer_decay)
-
-
-def layer_rate(name: str, layers: int, decay: float) -> float:
-    """1 for a head, and `decay` times less for each layer below it."""
-    if name.startswith(("heads/", "encoder/pooler/")):
-        return 1.0
-    block = re.search(r"/blocks/(\d+)/", name)
-    depth = int(block[1]) + 1 if block else layers if "final_norm" in name else 0
-    return decay ** (layers + 1 - depth)
 
 
 def unstack(x: jax.Array, parts: int) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.sequences import Template
 from encoder_jax.model.heads import IMPOSSIBLE
-from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.tasks.base import Item, Task, TaskBatch, present
 
 

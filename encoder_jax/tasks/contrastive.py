@@ -11,8 +11,9 @@ from encoder_jax.model import Network
 from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.model.layers import Keys, fold
 from encoder_jax.model.network import Architecture
-from encoder_jax.objectives.base import Coupled, Term, token_loss
-from encoder_jax.tasks.base import encoded, layer_rate, sequence_flops, unstack, unstack_keys
+from encoder_jax.objectives.losses import Term, token_loss
+from encoder_jax.objectives.trainable import Coupled
+from encoder_jax.tasks.base import Downstream, encoded, sequence_flops, unstack, unstack_keys
 
 ABSENT = -1
 
@@ -36,7 +37,7 @@ class GroupShape:
         return self.query + self.size * self.passage
 
 
-class Contrastive(Coupled):
+class Contrastive(Downstream, Coupled):
     def __init__(
         self,
         architecture: Architecture,
@@ -46,17 +47,9 @@ class Contrastive(Coupled):
         two_way: bool = False,
         layer_decay: float = 1.0,
     ):
-        self._architecture, self.model, self.shape = architecture, architecture.encoder, shape
-        self.pooling, self.temperature, self.two_way = pooling, temperature, two_way
-        self.layer_decay = layer_decay
-
-    @property
-    def weights(self) -> dict[str, float]:
-        return {"task_loss": 1.0}
-
-    @property
-    def architecture(self) -> Architecture:
-        return self._architecture
+        super().__init__(architecture, layer_decay)
+        self.shape, self.pooling = shape, pooling
+        self.temperature, self.two_way = temperature, two_way
 
     def outputs(self, network: Network, example: GroupBatch, dropout: Keys) -> jax.Array:
         """[B, 1 + G, H] Unit vectors, the query's first."""
@@ -103,6 +96,3 @@ class Contrastive(Coupled):
         """Without the similarities, and without the second forward pass of gradient caching."""
         passages = self.shape.size * sequence_flops(self.model, self.shape.passage, self.pooling)
         return sequence_flops(self.model, self.shape.query, self.pooling) + passages
-
-    def rate(self, name: str) -> float:
-        return layer_rate(name, self.model.layers, self.layer_decay)

@@ -9,12 +9,12 @@ from encoder_jax.model import Network, cost
 from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.model.layers import Keys, drop, fold
 from encoder_jax.model.network import Architecture
-from encoder_jax.objectives.base import Term, Trainable, token_loss
-from encoder_jax.tasks.base import encoded, layer_rate, sequence_flops, unstack, unstack_keys
+from encoder_jax.objectives.losses import Term, token_loss
+from encoder_jax.tasks.base import Downstream, encoded, sequence_flops, unstack, unstack_keys
 from encoder_jax.tasks.contrastive import ABSENT, GroupBatch, GroupShape
 
 
-class Reranking(Trainable):
+class Reranking(Downstream):
     def __init__(
         self,
         architecture: Architecture,
@@ -22,17 +22,8 @@ class Reranking(Trainable):
         listwise: bool,
         layer_decay: float = 1.0,
     ):
-        self._architecture, self.shape = architecture, shape
-        self.model, self.head = architecture.encoder, architecture.heads[0]
-        self.listwise, self.layer_decay = listwise, layer_decay
-
-    @property
-    def weights(self) -> dict[str, float]:
-        return {"task_loss": 1.0}
-
-    @property
-    def architecture(self) -> Architecture:
-        return self._architecture
+        super().__init__(architecture, layer_decay)
+        self.head, self.shape, self.listwise = architecture.heads[0], shape, listwise
 
     def terms(
         self, network: Network, example: GroupBatch, keys: jax.Array, dropout: Keys
@@ -55,6 +46,3 @@ class Reranking(Trainable):
     def flops(self, length: int) -> int:
         stack = sequence_flops(self.model, self.shape.passage, self.head.pooling)
         return self.shape.size * (stack + cost.label_head_flops(self.model, self.head))
-
-    def rate(self, name: str) -> float:
-        return layer_rate(name, self.model.layers, self.layer_decay)

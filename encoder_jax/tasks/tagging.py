@@ -9,7 +9,7 @@ import numpy as np
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.labelled.labels import label_key
 from encoder_jax.data.sequences import Template
-from encoder_jax.objectives.base import Term, token_loss
+from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.tasks.base import Item, Task, TaskBatch
 from encoder_jax.tasks.classification import in_order, label_indexes
 

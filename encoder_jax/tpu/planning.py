@@ -16,8 +16,8 @@ from encoder_jax.model.partition import MESH_AXES
 from encoder_jax.runtime import log
 from encoder_jax.tpu import compiling, hlo
 from encoder_jax.tpu.slices import Slice
-from encoder_jax.training.mesh import count_passes, mesh_shape
-from encoder_jax.training.phases import Phase, nominal_vocabulary, plan_phases
+from encoder_jax.training.mesh import mesh_shape
+from encoder_jax.training.phases import Phase, nominal_phases, totals
 
 GIB = 2**30
 # An assumption: no figure is published for an encoder of this size on a TPU.
@@ -28,10 +28,8 @@ _BYTES_PER_WEIGHT = 16  # The weight, two moments and a gradient, in float32.
 def phases_on(config: RunConfig, tpu: Slice) -> list[Phase]:
     """The run as it would start on the slice, with the vocabulary that the config declares."""
     dtype: Any = "bfloat16" if config.model.dtype == "auto" else config.model.dtype
-    model = dataclasses.replace(config.model, dtype=dtype, vocab_size=config.tokenizer.vocab_size)
-    phases = plan_phases(
-        dataclasses.replace(config, model=model), nominal_vocabulary(model.vocab_size)
-    )
+    config = dataclasses.replace(config, model=dataclasses.replace(config.model, dtype=dtype))
+    phases = nominal_phases(config, config.tokenizer.vocab_size)
     for phase in phases:
         _passes(phase, tpu)  # Refuses a mesh or batch that does not divide.
     return phases
@@ -42,8 +40,7 @@ def plan(
 ) -> dict[str, Any]:
     """Without the compiler, `fits` is None and the rest is arithmetic."""
     phases = phases_on(config, tpu)
-    tokens = sum((phase.stop - phase.start) * phase.step_tokens for phase in phases)
-    flops = sum((phase.stop - phase.start) * phase.step_flops for phase in phases)
+    tokens, flops = totals(phases)
     report: dict[str, Any] = {
         "tpu": tpu.name,
         "chips": tpu.chips,
@@ -78,9 +75,7 @@ def _parameters(phase: Phase) -> int:
 
 
 def _passes(phase: Phase, tpu: Slice) -> int:
-    config = phase.config
-    mesh: Any = AbstractMesh(mesh_shape(config.mesh, tpu.chips), MESH_AXES)
-    return count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
+    return phase.passes(AbstractMesh(mesh_shape(phase.config.mesh, tpu.chips), MESH_AXES))
 
 
 def _rows_at_once(phase: Phase, tpu: Slice) -> int:

@@ -1,13 +1,12 @@
 """Refuses, before anything bills, a launch that could only fail on the workers."""
 
-import pathlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax.sharding import AbstractMesh
 
-from encoder_jax import paths
+from encoder_jax import downloads, objectives
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.model.partition import MESH_AXES
@@ -15,7 +14,7 @@ from encoder_jax.runtime import log
 from encoder_jax.tpu import gcloud
 from encoder_jax.tpu.slices import Slice
 from encoder_jax.training.mesh import count_passes, mesh_shape
-from encoder_jax.training.phases import nominal_vocabulary, plan_phases
+from encoder_jax.training.phases import nominal_phases
 
 _BUCKET = re.compile(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9](?=/|$)")
 
@@ -23,7 +22,9 @@ _BUCKET = re.compile(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9](?=/|$)")
 def check_config(config: RunConfig, tpu: Slice, own_shape: bool) -> None:
     """Without `own_shape`, the model comes from a checkpoint that only the workers open."""
     if own_shape:
-        plan_phases(config, nominal_vocabulary(config.model.vocab_size))
+        nominal_phases(config, config.tokenizer.vocab_size)
+    for _, own in config.by_phase():
+        objectives.find(own.objective.name)
     try:
         mesh: Any = AbstractMesh(mesh_shape(config.mesh, tpu.chips), MESH_AXES)
         for _, own in config.by_phase():
@@ -41,11 +42,7 @@ def require_bucket(flag: str, path: str) -> None:
 
 
 def require_bucket_or_hub(flag: str, name: str) -> None:
-    if paths.is_remote(name) or (
-        not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
-        or name.endswith((".json", ".txt", ".model"))
-        or pathlib.Path(name).exists()
-    ):
+    if not downloads.is_hub_name(name):
         require_bucket(flag, name)
 
 

@@ -25,7 +25,7 @@ def exclusive(folder: paths.Path) -> Iterator[None]:
 
 def _in_use(path: paths.Path) -> UserError:
     return UserError(
-        f"{path.parent} is in use by another run. Stop that one, or choose another --workdir."
+        f"{path.parent} is in use by another run. Stop that one, or choose another folder."
     )
 
 

@@ -9,7 +9,8 @@ import time
 from typing import Any
 
 from encoder_jax import paths
-from encoder_jax.objectives.base import Term, Trainable
+from encoder_jax.objectives.losses import Term
+from encoder_jax.objectives.trainable import Trainable
 
 _UPLOAD_SECONDS = 30
 

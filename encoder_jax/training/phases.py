@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -11,7 +12,10 @@ from encoder_jax.batch import Vocabulary
 from encoder_jax.config.schema import LoopConfig, RunConfig
 from encoder_jax.data.loader import Loader, RowFormat
 from encoder_jax.data.store import TokenStore
-from encoder_jax.objectives.base import Objective, Trainable
+from encoder_jax.errors import UserError
+from encoder_jax.model.attention import choose_kernel
+from encoder_jax.objectives.base import Objective
+from encoder_jax.objectives.trainable import Trainable
 from encoder_jax.settings import require
 from encoder_jax.training.mesh import count_passes
 from encoder_jax.training.optimizer import create_optimizer
@@ -28,6 +32,10 @@ class Stage:
     objective: Trainable
 
     @property
+    def steps(self) -> int:
+        return self.stop - self.start
+
+    @property
     def step_tokens(self) -> int:
         """Padding included."""
         return self.config.batch_size * self.config.seq_len
@@ -37,10 +45,14 @@ class Stage:
         """A backward pass costs two forward ones."""
         return 3 * self.config.batch_size * self.objective.flops(self.config.seq_len)
 
-    def trainer(self, mesh: Mesh) -> Trainer:
+    def passes(self, mesh: Any) -> int:
+        """The microbatches in a step. Refuses a batch that does not divide over the mesh."""
         config = self.config
-        passes = count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
-        return Trainer(self.objective, create_optimizer(config.optimizer), mesh, passes)
+        return count_passes(mesh, config.batch_size, config.seq_len, config.microbatch_tokens)
+
+    def trainer(self, mesh: Mesh) -> Trainer:
+        optimizer = create_optimizer(self.config.optimizer)
+        return Trainer(self.objective, optimizer, mesh, self.passes(mesh))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +82,9 @@ def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
             own.seq_len,
             f"at most model.max_length, {model.max_length}",
         )
+        choose_kernel(model, own.seq_len)  # Refuses one that cannot take this length.
     phases = [Phase(0, 0, c, objectives.create(c.objective, model, vocabulary)) for c in configs]
+    _refuse_unread_options(phases)
     steps = config.steps
     if config.tokens or config.flops:
         costs = [float(phase.step_flops if config.flops else phase.step_tokens) for phase in phases]
@@ -90,13 +104,24 @@ def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
     ]
 
 
+def _refuse_unread_options(phases: list[Phase]) -> None:
+    """An option stays set in later phases, whose objectives may have no use for it."""
+    declared = {key for phase in phases for key in phase.objective.options}
+    for phase in phases:
+        for key in phase.config.objective.options.keys() - declared:
+            raise UserError(
+                f"Nothing reads objective.options.{key}. The `options` of "
+                f"{phase.config.objective.name} are: {', '.join(declared) or 'none'}."
+            )
+
+
 def phase_loader(
     phases: list[Phase], phase: Phase, store: TokenStore, rows: np.ndarray | None = None
 ) -> Loader:
     """Goes on from where the earlier phases stopped. Rows of a new width have a new shuffle."""
     first_block = 0
     for earlier in phases[: phases.index(phase) + 1]:
-        steps, repeats = earlier.stop - earlier.start, earlier.config.repeats
+        steps, repeats = earlier.steps, earlier.config.repeats
         loader = Loader(
             store,
             earlier.row_format,
@@ -110,6 +135,14 @@ def phase_loader(
     return loader
 
 
-def nominal_vocabulary(size: int) -> Vocabulary:
-    """Stands in for a tokenizer where only shapes and costs matter."""
-    return Vocabulary(size, pad=0, start=2, end=3, mask=4, special=(0, 1, 2, 3, 4))
+def nominal_phases(config: RunConfig, vocab_size: int) -> list[Phase]:
+    """For shapes, costs and checks, before there is a tokenizer."""
+    model = dataclasses.replace(config.model, vocab_size=vocab_size)
+    vocabulary = Vocabulary(vocab_size, pad=0, start=2, end=3, mask=4, special=(0, 1, 2, 3, 4))
+    return plan_phases(dataclasses.replace(config, model=model), vocabulary)
+
+
+def totals(phases: list[Phase]) -> tuple[int, int]:
+    """The tokens, padding included, and the FLOPs of a whole run."""
+    tokens = sum(phase.steps * phase.step_tokens for phase in phases)
+    return tokens, sum(phase.steps * phase.step_flops for phase in phases)

@@ -2,15 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from encoder_jax import paths, runtime, settings
+from encoder_jax import objectives, paths, runtime, settings
 from encoder_jax.batch import Batch
+from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.data.loader import held_out_batches
 from encoder_jax.data.prepare import is_store, prepare
@@ -19,18 +19,17 @@ from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, cost
-from encoder_jax.model.attention import choose_kernel
 from encoder_jax.model.network import Blueprint
-from encoder_jax.objectives import CausalLM, MaskedLM
 from encoder_jax.runtime import Hosts, log
 from encoder_jax.training import baseline, continuing, loop
-from encoder_jax.training.mesh import count_passes, create_mesh
-from encoder_jax.training.phases import Phase, nominal_vocabulary, phase_loader, plan_phases
+from encoder_jax.training.mesh import create_mesh
+from encoder_jax.training.phases import Phase, nominal_phases, phase_loader, plan_phases, totals
 from encoder_jax.training.run_folder import RunFolder, with_dtype
 from encoder_jax.training.saved import open_model
 
 # Faster than a larger one, since more of it stays in the cache.
 _CPU_MICROBATCH = 2048
+_POOR_FILL = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +71,7 @@ def bind_data(
             f"The token store {data} was made with another tokenizer. Prepare it again with this "
             "one."
         )
-    masks = any(own.objective.name != "causal" for _, own in config.by_phase())
+    masks = not all(objectives.find(own.objective.name).causal for _, own in config.by_phase())
     tokenizer = (tokenizer or store.tokenizer).completed(mask=masks).opening_documents()
     model = dataclasses.replace(config.model, vocab_size=max(tokenizer.size, least_vocabulary))
     config = dataclasses.replace(config, model=model)
@@ -81,7 +80,7 @@ def bind_data(
 
 
 def pretrain(
-    config: RunConfig | ConfigDict | Mapping[str, Any] | str,
+    config: RunConfig | presets.Given,
     data: paths.PathLike,
     workdir: paths.PathLike,
     *,
@@ -111,7 +110,9 @@ def pretrain(
         config = with_dtype(config, record)
         if not config.microbatch_tokens and jax.default_backend() == "cpu":
             config = dataclasses.replace(config, microbatch_tokens=_CPU_MICROBATCH)
-        _check_before_preparing(config, mesh)
+        # Preparation can take hours, so whatever can be refused without it is refused first.
+        for phase in nominal_phases(config, config.model.vocab_size):
+            phase.passes(mesh)
         if record:
             folder.require_same_settings(record, config)
 
@@ -136,22 +137,15 @@ def pretrain(
             return params
 
         line = loop.train(job.phases, job, folder, mesh, initial)
-    last = job.phases[-1]
+    last, comparable = job.phases[-1], (objectives.MaskedLM, objectives.CausalLM)
     # Not on a pod, where one host would read every row while the others wait to exit.
-    if hosts.count == 1 and "eval/loss" in line and type(last.objective) in (MaskedLM, CausalLM):
+    if hosts.count == 1 and "eval/loss" in line and type(last.objective) in comparable:
         line = line | {
             "eval/unigram_loss": baseline.unigram_loss(
                 job.store, last.objective, job.held_out(last)
             )
         }
     return line
-
-
-def _check_before_preparing(config: RunConfig, mesh: jax.sharding.Mesh) -> None:
-    """Preparation can take hours, so whatever can be refused without it is refused first."""
-    for phase in plan_phases(config, nominal_vocabulary(config.model.vocab_size)):
-        count_passes(mesh, phase.config.batch_size, phase.config.seq_len, config.microbatch_tokens)
-        choose_kernel(phase.objective.model, phase.config.seq_len)
 
 
 def _choose_tokenizer(
@@ -191,8 +185,7 @@ def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
     data, architecture = job.store.summary(), job.phases[-1].objective.architecture
     parameters = cost.parameter_count(Blueprint(architecture.build), architecture.encoder)
-    tokens = sum((phase.stop - phase.start) * phase.step_tokens for phase in job.phases)
-    flops = sum((phase.stop - phase.start) * phase.step_flops for phase in job.phases)
+    tokens, flops = totals(job.phases)
     log.info(
         f"Data: {data['train_tokens']:,} tokens in {data['train_documents']:,} documents; "
         f"{data['validation_tokens']:,} more in {data['validation_documents']:,} are held out.\n"
@@ -203,3 +196,15 @@ def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
     )
     if not data["validation_tokens"] and job.config.data.holdout:
         log.warning("There is only one document, so nothing is held out or evaluated.")
+    for phase in job.phases:
+        if phase.config.objective.pairs != "none" and (fill := _fill(job, phase)) < _POOR_FILL:
+            log.warning(
+                f"At seq_len {phase.config.seq_len}, about {1 - fill:.0%} of a row is padding: a "
+                "row of pairs holds one document, and these are short. Set objective.pairs=none, "
+                "which packs them, or a smaller seq_len."
+            )
+
+
+def _fill(job: Pretraining, phase: Phase) -> float:
+    rows = np.arange(min(phase.config.batch_size, 32))
+    return float(np.mean(job.training(phase, rows)(0).inputs.segments > 0))

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from encoder_jax.batch import Batch
-from encoder_jax.model.layers import fold
+from encoder_jax.model.layers import Keys, fold
 from encoder_jax.model.network import Blueprint, Params
 from encoder_jax.model.partition import compiler_options, parameter_spec, shard_rows
-from encoder_jax.objectives.base import Coupled, Term, Trainable
+from encoder_jax.objectives.losses import Term
+from encoder_jax.objectives.trainable import Coupled, Trainable
 from encoder_jax.training.mesh import put_whole, row_sharding
 
 Terms = dict[str, Term]
@@ -38,12 +38,15 @@ def row_keys(seed: Any, step: Any, rows: int) -> jax.Array:
     return shard_rows(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(rows)))
 
 
-def corrupt(objective: Trainable, batch: Batch, keys: jax.Array) -> Any:
+def corrupt(objective: Trainable, batch: Any, keys: jax.Array) -> Any:
     return objective.prepare(batch, fold(keys, _CORRUPTION))
 
 
 class Trainer:
-    """An objective and an optimizer on a mesh. Call its programs under `jax.set_mesh(mesh)`."""
+    """An objective and an optimizer on a mesh. Call its programs under `jax.set_mesh(mesh)`.
+
+    A batch is any tree of arrays with rows first. It is split into `passes` microbatches.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Trainer:
         self.objective, self.optimizer, self.mesh, self.passes = objective, optimizer, mesh, passes
         self.blueprint = Blueprint(objective.build)
         shapes = self.blueprint.shapes
-        whole, rows = NamedSharding(mesh, PartitionSpec()), row_sharding(mesh)
+        replicated, rows = NamedSharding(mesh, PartitionSpec()), row_sharding(mesh)
         layout = {
             name: NamedSharding(mesh, parameter_spec(axes, shapes[name].shape, mesh))
             for name, axes in self.blueprint.axes.items()
@@ -63,17 +66,17 @@ class Trainer:
         self.shapes = State(shapes, jax.eval_shape(optimizer.init, self._trained(shapes)))
         # A moment lies where its weight does. Both are found under the weight's name.
         self.shardings = jax.tree.map_with_path(
-            lambda path, _: layout.get(getattr(path[-1], "key", ""), whole), self.shapes
+            lambda path, _: layout.get(getattr(path[-1], "key", ""), replicated), self.shapes
         )
         self.train_step = jax.jit(
             self._train_step,
-            in_shardings=(self.shardings, rows, whole, whole, whole),
-            out_shardings=(self.shardings, whole),
+            in_shardings=(self.shardings, rows, replicated, replicated, replicated),
+            out_shardings=(self.shardings, replicated),
             donate_argnums=0,
             compiler_options=compiler_options(mesh),
         )
         self.eval_step = jax.jit(
-            self._eval_step, in_shardings=(layout, rows, whole), out_shardings=whole
+            self._eval_step, in_shardings=(layout, rows, replicated), out_shardings=replicated
         )
 
     def initial_state(self, seed: int, given: Params | None = None) -> State:
@@ -88,31 +91,8 @@ class Trainer:
         init = jax.jit(self.optimizer.init, out_shardings=self.shardings.optimizer)
         return State(params, init(self._trained(params)))
 
-    def gradients(self, params: Params, batch: Batch, keys: jax.Array) -> tuple[Params, Terms]:
-        """Of the loss over the whole batch, however many passes that takes."""
-        example = corrupt(self.objective, batch, keys)
-
-        def loss(
-            params: Params, example: Any, keys: jax.Array, whole: Terms | None = None
-        ) -> tuple[jax.Array, Terms]:
-            terms = self._terms(params, example, keys, training=True)
-            sizes = {name: jnp.maximum(term.size, 1) for name, term in (whole or terms).items()}
-            weights = self.objective.weights.items()
-            return jnp.asarray(
-                sum(w * terms[name].total / sizes[name] for name, w in weights)
-            ), terms
-
-        if self.passes == 1 or isinstance(self.objective, Coupled):
-            return jax.grad(loss, has_aux=True)(params, example, keys)
-        # Each pass divides by the whole batch's counts. Only the counts of this call are used,
-        # so the compiler drops its forward pass.
-        whole = self._terms(params, example, keys, training=True)
-        return self._sum_over_passes(
-            functools.partial(jax.grad(loss, has_aux=True), params, whole=whole), example, keys
-        )
-
     def _train_step(
-        self, state: State, batch: Batch, seed: jax.Array, step: jax.Array, learning_rate: jax.Array
+        self, state: State, batch: Any, seed: jax.Array, step: jax.Array, learning_rate: jax.Array
     ) -> tuple[State, Report]:
         real = batch.inputs.segments > 0
         gradients, terms = self.gradients(state.params, batch, row_keys(seed, step, len(real)))
@@ -124,7 +104,29 @@ class Trainer:
         }
         return State(params, optimizer_state), Report(terms, real.sum(), optax.tree.norm(gradients))
 
-    def _eval_step(self, params: Params, batch: Batch, index: jax.Array) -> Terms:
+    def gradients(self, params: Params, batch: Any, keys: jax.Array) -> tuple[Params, Terms]:
+        """Of the loss over the whole batch, however many passes that takes."""
+        example = corrupt(self.objective, batch, keys)
+
+        def loss(
+            params: Params, example: Any, keys: jax.Array, totals: Terms | None = None
+        ) -> tuple[jax.Array, Terms]:
+            terms = self._terms(params, example, keys, training=True)
+            sizes = {name: jnp.maximum(term.size, 1) for name, term in (totals or terms).items()}
+            weights = self.objective.weights.items()
+            total = sum(weight * terms[name].total / sizes[name] for name, weight in weights)
+            return jnp.asarray(total), terms
+
+        if self.passes == 1 or isinstance(self.objective, Coupled):
+            return jax.grad(loss, has_aux=True)(params, example, keys)
+        # Each pass divides by the whole batch's counts. Only the counts of this call are used,
+        # so the compiler drops its forward pass.
+        totals = self._terms(params, example, keys, training=True)
+        return self._sum_over_passes(
+            functools.partial(jax.grad(loss, has_aux=True), params, totals=totals), example, keys
+        )
+
+    def _eval_step(self, params: Params, batch: Any, index: jax.Array) -> Terms:
         """The same masks every time, whatever the run's seed."""
         keys = row_keys(0, index, len(batch.inputs.tokens))
         terms = functools.partial(self._terms, params, training=False)
@@ -134,15 +136,15 @@ class Trainer:
         return {name: value for name, value in params.items() if self.objective.rate(name)}
 
     def _terms(self, params: Params, example: Any, keys: jax.Array, *, training: bool) -> Terms:
-        network, dropout = (
-            self.blueprint.assemble(params),
-            fold(keys, _DROPOUT) if training else None,
-        )
-        objective = self.objective
-        if self.passes == 1 or not isinstance(objective, Coupled):
-            return objective.terms(network, example, fold(keys, _SAMPLING), dropout)
+        network = self.blueprint.assemble(params)
+        dropout = fold(keys, _DROPOUT) if training else None
+        if self.passes > 1 and isinstance(self.objective, Coupled):
+            return self._cached_terms(self.objective, network, example, dropout)
+        return self.objective.terms(network, example, fold(keys, _SAMPLING), dropout)
 
-        # Gradient caching: a pass keeps only its outputs, and is run again for their gradient.
+    def _cached_terms(self, objective: Coupled, network: Any, example: Any, dropout: Keys) -> Terms:
+        """Gradient caching: a pass keeps only its outputs, and is run again for their gradient."""
+
         @jax.checkpoint
         def outputs(part: Any) -> jax.Array:
             return objective.outputs(network, *jax.tree.map(shard_rows, part))

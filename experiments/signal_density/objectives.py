@@ -32,8 +32,10 @@ def thinned(example: Example, keys: jax.Array, count: int) -> Example:
 class SparseMLM(MaskedLM):
     """Corrupts `mask_rate` of the tokens, and scores `options.scored` of them all."""
 
+    options = {"scored": 0.15}
+
     def slots(self, length):
-        return slot_count(self.config.options["scored"], length)
+        return slot_count(self.options["scored"], length)
 
     def prepare(self, batch, keys):
         return thinned(super().prepare(batch, keys), keys, self.slots(batch.word_starts.shape[1]))
@@ -42,8 +44,10 @@ class SparseMLM(MaskedLM):
 class SparseCausal(CausalLM):
     """Scores `options.scored` of the positions."""
 
+    options = {"scored": 0.15}
+
     def slots(self, length):
-        return slot_count(self.config.options["scored"], length)
+        return slot_count(self.options["scored"], length)
 
     def prepare(self, batch, keys):
         return thinned(super().prepare(batch, keys), keys, self.slots(batch.word_starts.shape[1]))

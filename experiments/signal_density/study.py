@@ -10,7 +10,6 @@ GENERATOR = {
     "objective.generator_depth": 0.5,
     "objective.rtd_weight": 10.0,
 }
-SCORED = {"objective.options.scored": 0.15}
 WETTIG, ELECTRA = "MNLI {} (Wettig et al.)", "GLUE {} (ELECTRA)"
 CLAIMS = [
     ("5% is too few", "MLM 15%", "MLM 5%", ""),
@@ -33,11 +32,11 @@ def get_study(scale: str) -> Study:
     weight = {} if scale == "smoke" else {"objective.rtd_weight": [2.0, 10.0, 50.0]}
     arms = {f"MLM {rate}%": Arm({"objective.mask_rate": rate / 100}) for rate in (5, 15, 40, 80)}
     arms |= {
-        "40% corrupt 15% scored": Arm(own("SparseMLM") | SCORED | {"objective.mask_rate": 0.4}),
+        "40% corrupt 15% scored": Arm(own("SparseMLM") | {"objective.mask_rate": 0.4}),
         "mask only": Arm({"objective.mask_share": 1.0, "objective.random_share": 0.0}),
         "spans": Arm({"objective.selection": "span"}),
         "causal": Arm({"objective.name": "causal"}),
-        "causal 15% scored": Arm(own("SparseCausal") | SCORED),
+        "causal 15% scored": Arm(own("SparseCausal")),
         "Replace-MLM": Arm(own("ReplaceMLM") | GENERATOR),
         "RTD 15%": Arm(own("SparseRTD") | GENERATOR, weight),
         "All-Tokens MLM": Arm(own("AllTokensMLM") | GENERATOR),

@@ -10,6 +10,7 @@ from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
+import encoder_jax
 from encoder_jax import Model, UserError
 from encoder_jax.cli import predict
 from encoder_jax.data.prompts import read_prompts
@@ -75,6 +76,14 @@ def test_windows_give_every_token_one_owner(length, size, advance):
     parts = list(windows(length, size, advance))
     assert list(itertools.chain(*(own for _, own in parts))) == list(range(length))
     assert all(len(window) <= size and set(own) <= set(window) for window, own in parts)
+
+
+def test_habits_from_other_libraries_get_a_clear_error(trained):
+    model = encoder_jax.load(trained())
+    with pytest.raises(UserError, match="call `embed"):
+        model.encode(["a cat"])
+    with pytest.raises(UserError, match="path of a file or folder, not a list"):
+        encoder_jax.evaluate(model, "classification", [("a cat", "yes")])
 
 
 def test_layers_and_empty_input():

@@ -6,8 +6,10 @@ after a format's version has risen. An archive that exists is never changed.
 
 import argparse
 import contextlib
+import dataclasses
 import inspect
 import json
+import re
 import sys
 import tarfile
 import tempfile
@@ -19,9 +21,18 @@ from encoder_jax.cli import main
 from encoder_jax.config import presets
 from encoder_jax.data.loader import Loader, RowFormat
 from encoder_jax.data.store import TokenStore
+from encoder_jax.hub.pretrained import Embedder
+from encoder_jax.inference.labelling import Answer, Prediction
+from encoder_jax.inference.language import Candidate
+from encoder_jax.retrieval.index import Hit
 from encoder_jax.study import standard
 
 HERE = Path(__file__).parent
+# Members that the package's own modules share, and that no page of the docs offers.
+INTERNAL = (
+    r"\.Model(\(|\.head\b|\.comparable)|\.Reading\.columns|\.Study\.\w"
+    r"|\.(Probe|Finetune|ZeroShot|Copying)\.(read|score|settings|source)"
+)
 
 
 def surface():
@@ -40,7 +51,13 @@ def surface():
     for module in encoder_jax, objectives, study, standard:
         for name in module.__all__:
             found |= _arguments(f"{module.__name__}.{name}", getattr(module, name))
-    return json.loads(json.dumps(found))
+    from encoder_jax.data.seqio_tasks import add_file_task  # It loads TensorFlow.
+
+    found |= _arguments("add_file_task", add_file_task)
+    for record in Answer, Candidate, Embedder, Hit, Prediction:
+        found |= {f"{record.__name__}.{field.name}": True for field in dataclasses.fields(record)}
+    public = {key: value for key, value in found.items() if not re.search(INTERNAL, key)}
+    return json.loads(json.dumps(public))
 
 
 def _arguments(name, thing):

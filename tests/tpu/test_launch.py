@@ -349,7 +349,7 @@ def test_an_orphan_that_is_stopped_saves_and_frees_its_own_slice(cloud, orphan):
 
 
 AWKWARD = """a b'c"d $(touch pwned) `touch pwned`; \\ é*"""
-OBJECTIVE = "from encoder_jax.objectives import MaskedLM\nclass Mine(MaskedLM): pass\n"
+OBJECTIVE = "from encoder_jax.objectives import MaskedLM\nclass Mine(MaskedLM): options={'note':0}"
 CONFIG = """import pathlib, encoder_jax
 def get_config():
     config = encoder_jax.preset(pathlib.Path(__file__).with_name("base.py"))
@@ -362,7 +362,7 @@ from encoder_jax.cli import flags, main
 from encoder_jax.training import phases
 given = main.parse(sys.argv[3:])
 config = flags.read_config(given)
-planned = phases.plan_phases(config, phases.nominal_vocabulary(99))
+planned = phases.nominal_phases(config, 99)
 print(json.dumps({
     "files": [encoder_jax.__file__, str(encoder_jax.config.presets.FOLDER)]
     + [sys.modules[type(phase.objective).__module__].__file__ for phase in planned]
@@ -427,6 +427,8 @@ def test_the_shipped_code_loads_the_users_files_and_awkward_text_stays_text(clou
         (['--config.phases=[{"start": 0.5, "batch_size": 8}]'], "batch_size is 8"),
         (["--config.mesh.fsdp=3"], "number of devices, 16"),
         (["--config.objective.name=typo"], "objective.name is 'typo'"),
+        (["--model=a/b", "--config.objective.name=typo"], "objective.name is 'typo'"),
+        (["--config.model.attention=splash", "--config.seq_len=100"], "multiple of 128"),
         (["--config.stesp=1"], "stesp"),
         (["--tpu="], "names no slice"),
         (["--name=a b"], "cannot name a slice"),

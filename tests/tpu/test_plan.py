@@ -116,7 +116,7 @@ def test_remedies_come_cheapest_first_and_run_out():
 def test_without_libtpu_the_arithmetic_is_still_given(capsys, monkeypatch):
     monkeypatch.setattr(compiling, "compiler_available", lambda: False)
     arguments = ["plan", "--config=electra_base", "--corpus-tokens=3.3e9"]
-    assert "pip install '.[tpu]'" in cli(capsys, *arguments)[1]
+    assert "pip install '.[tpu]'" in cli(capsys, *arguments)[2]
     report = json.loads(cli(capsys, *arguments, "--json")[1])
     assert (report["fits"], report["tokens"]) == (None, 766_000 * 256 * 512)
     assert report["epochs"] == pytest.approx(30.4, abs=0.1)

@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import pytest
 
@@ -6,7 +7,7 @@ import encoder_jax
 from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
-from encoder_jax.training.phases import nominal_vocabulary, plan_phases
+from encoder_jax.training.phases import nominal_phases
 
 from support import MICRO
 
@@ -17,7 +18,7 @@ def read(name=MICRO, **overrides):
 
 
 def phases(config):
-    return plan_phases(config, nominal_vocabulary(config.tokenizer.vocab_size))
+    return nominal_phases(config, config.tokenizer.vocab_size)
 
 
 def test_default_py_lists_every_setting_and_agrees_with_the_classes():
@@ -104,3 +105,7 @@ def test_whole_runs_cost_what_electras_own_script_gives_under_our_conventions(na
     assert sum((p.stop - p.start) * p.step_flops for p in phases(read(name))) == pytest.approx(
         flops, rel=0.03
     )
+
+
+def test_a_config_file_may_be_a_path():
+    assert RunConfig.of(Path(MICRO)) == RunConfig.of(MICRO)

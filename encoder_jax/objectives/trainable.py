@@ -1,0 +1,66 @@
+"""What the train step asks of a pretraining objective or a downstream task."""
+
+import abc
+from typing import Any
+
+import jax
+from flax import nnx
+
+from encoder_jax.model import Network
+from encoder_jax.model.layers import Keys
+from encoder_jax.model.network import Architecture
+from encoder_jax.objectives.losses import Term
+
+
+class Trainable(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def weights(self) -> dict[str, float]:
+        """The terms that make up the loss. The first one's size is logged as `targets`."""
+
+    @property
+    @abc.abstractmethod
+    def architecture(self) -> Architecture:
+        """The model that is kept when training ends."""
+
+    def build(self, rngs: nnx.Rngs) -> Network:
+        """The kept model, plus any modules that only training needs."""
+        return self.architecture.build(rngs)
+
+    def prepare(self, batch: Any, keys: jax.Array) -> Any:
+        return batch
+
+    @abc.abstractmethod
+    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
+        """Losses and metrics by name. `dropout` is None during evaluation."""
+
+    @abc.abstractmethod
+    def flops(self, length: int) -> int:
+        """The forward pass over one row."""
+
+    def rate(self, name: str) -> float:
+        """Scales the learning rate of one weight. 0 freezes it."""
+        return 1.0
+
+    def derived_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Figures that are functions of the terms' means."""
+        return {}
+
+    def warnings(self, metrics: dict[str, float]) -> list[str]:
+        """Signs that training is not working. Asked in the second half of a phase."""
+        return []
+
+
+class Coupled(Trainable):
+    """A loss in which rows meet each other, so that a microbatch cannot have one of its own."""
+
+    @abc.abstractmethod
+    def outputs(self, network: Any, example: Any, dropout: Keys) -> jax.Array:
+        """A small array for each row, which depends on no other row."""
+
+    @abc.abstractmethod
+    def compare(self, outputs: jax.Array, example: Any) -> dict[str, Term]:
+        """The terms, given the outputs of the whole batch."""
+
+    def terms(self, network: Any, example: Any, keys: jax.Array, dropout: Keys) -> dict[str, Term]:
+        return self.compare(self.outputs(network, example, dropout), example)
