@@ -84,6 +84,15 @@ def test_a_long_sentence_is_scored_whole(tuned, tmp_path):
     (tags,) = evaluating.predict(model, read(data, "tagging"))
     assert len(tags) == len(joined["tags"]) > 2 * model.config.max_length
     assert set(tags[-20:]) == set(joined["tags"])
+    gold = [(tag, own) for tag, own in zip(joined["tags"], tags, strict=True) if tag != "O"]
+    recall = encoder_jax.evaluate(model, "tagging", data)["metrics"]["recall"]
+    assert recall == pytest.approx(np.mean([tag == own for tag, own in gold])) and len(gold) == 50
+
+
+def test_an_answer_is_found_in_a_late_window(tuned):
+    model, context = encoder_jax.load(tuned("span")[1]), "the café in the garden " * 30 + "the owl"
+    answer = model.answer("the cat dog", context, threshold=np.inf)
+    assert (answer.text, answer.end) == ("owl", len(context))
 
 
 @pytest.mark.slow
@@ -244,3 +253,13 @@ def test_hosts_train_and_score_as_one_does(tuned, trained, tmp_path, pod):
     hosts = pod(4, "evaluate", "--model", alone, *task, "--data", few)
     outputs = [finish(host)[0] for host in hosts]
     assert json.loads(outputs[0]) == encoder_jax.evaluate(encoder_jax.load(alone), "span", few)
+
+
+def test_settings_that_would_do_nothing_are_refused(trained, tmp_path, capsys):
+    common = "--model", trained(), "--data", write_splits(tmp_path / "data", "classification")
+    status, _, err = cli(capsys, "evaluate", *common, "--task=classification", "--max-length=16")
+    assert status == 2 and "--max-length is for tasks that embed" in err
+    for task, setting in ("embedding", "loss=pointwise"), ("reranking", "temperature=0.1"):
+        own = f"--task={task}", f"--config.retrieval.{setting}", "--workdir", tmp_path / "run"
+        status, _, err = cli(capsys, "finetune", *common, *own)
+        assert status == 2 and f"has no effect on {task}" in err

@@ -47,6 +47,22 @@ def test_older_spellings_and_buffers(folder, prefix, caplog):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("both", [True, False])
+def test_a_tied_decoder_that_is_stored(folder, both, caplog):
+    expected, table = (
+        encoder_jax.load(folder)._runner.params,
+        "bert.embeddings.word_embeddings.weight",
+    )
+
+    def with_decoder(tensors):
+        decoder = tensors[table].copy() if both else tensors.pop(table)
+        return tensors | {"cls.predictions.decoder.weight": decoder}
+
+    edit_tensors(folder, with_decoder)
+    assert_close(encoder_jax.load(folder)._runner.params, expected, 0)
+    assert not caplog.text
+
+
 def test_missing_misshapen_and_spare_tensors(folder, caplog):
     name = "bert.encoder.layer.1.output.dense.weight"
     edit_tensors(folder, lambda tensors: tensors | {"extra.weight": np.zeros(1, np.float32)})

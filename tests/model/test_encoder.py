@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from encoder_jax.config.schema import RunConfig
-from encoder_jax.model import Encoder, cost
+from encoder_jax.model import Encoder, cost, positions
 from encoder_jax.model.layers import drop
 from encoder_jax.model.network import Blueprint
 from encoder_jax.model.precision import add_bias, contract
@@ -49,8 +49,21 @@ def test_finishing_only_some_positions_changes_none_of_them(block, layers):
     assert_close(part, whole[:, slots[0]], 1e-5)
 
 
-def test_a_position_past_the_table_is_not_clamped():
-    assert np.isnan(encode(small(max_length=8), batch_of([[B]], 16).inputs)).any()
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_position_past_the_table_is_not_clamped(offset):
+    config = small(max_length=8, position_offset=offset)
+    fits, past = (encode(config, batch_of([[[7] * n]], 16).inputs) for n in (6, 7))
+    assert np.isfinite(fits).all() and np.isnan(past).any()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+def test_rotary_angles_stay_exact_far_along_a_bfloat16_row(platform, monkeypatch):
+    """In bfloat16, position 8,191 could not be told from its 31 neighbours."""
+    monkeypatch.setattr(positions, "target", lambda: platform)
+    x, places = jnp.ones((1, 1, 8192, 4), jnp.bfloat16), np.arange(8192)
+    expected = (1 + 1j) * np.exp(1j * places[:, None] * [1, 0.01])
+    rotated = positions.rotate(x, places[None], 10_000.0)[0, 0].astype(jnp.float32)
+    assert_close(rotated, np.hstack([expected.real, expected.imag]), 5e-3)
 
 
 @pytest.mark.parametrize("block", ["bert", "modernbert"])

@@ -2,10 +2,12 @@ import jax
 import numpy as np
 import pytest
 
+from encoder_jax.data import packing, store
+from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.objectives import ObjectiveConfig
 from encoder_jax.objectives.masking import mask_batch
 
-from support import VOCABULARY, batch_of, keys
+from support import VOCABULARY, batch_of, documents, keys
 
 SELECTIONS = ["token", "word", "span"]
 
@@ -83,3 +85,17 @@ def test_spans_have_the_length_asked_for():
     runs = (chosen[:, 1:] & ~chosen[:, :-1]).sum()
     # A tenth of the spans touch another chosen one.
     assert chosen.sum() / runs == pytest.approx(4 / 0.9, rel=0.07)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("wordpiece", 70), ("bpe", 275)])
+def test_whole_words_of_a_real_tokenizer(kind, size):
+    tokenizer = train_tokenizer(documents(50), TokenizerConfig(kind=kind, vocab_size=size))
+    ((ids, starts),) = tokenizer.encode_documents([" ".join(["unbelievably good"] * 4)])
+    stream = np.pad(store.to_entries(ids, starts, "<u2"), (0, 20))
+    batch = packing.pack(np.tile(stream, (50, 1)), tokenizer.vocabulary)
+    config = ObjectiveConfig(selection="word", mask_rate=0.3)
+    example = mask_batch(batch, keys(50), config, tokenizer.vocabulary)
+    for slots, targets, scored in zip(*map(np.asarray, example[1:4]), strict=True):
+        hidden = targets[scored][np.argsort(slots[scored])].tolist()
+        assert hidden and set(tokenizer.backend.decode(hidden).split()) <= {"unbelievably", "good"}
+    assert len(ids) > 8 == starts.sum()

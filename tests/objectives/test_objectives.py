@@ -110,12 +110,22 @@ def test_only_a_wrong_sample_counts_as_replaced(always, replaced):
     found = summary(objective, terms(params, batch_of([[[7] * 6]], 16)))
     share = replaced / 8  # The class token and the separator are scored; padding is not.
     assert found["replaced"] == share
+    assert found["generator_loss"] == pytest.approx(1e4 * bool(replaced), abs=10)
     assert found["rtd_loss"] == pytest.approx(math.log(1 + math.exp(-1)) + share)
     assert found.get("recall") == (0 if replaced else None)
     assert found.get("auc") == (0.5 if replaced else None)
     assert any("every token original" in warning for warning in objective.warnings(found)) == bool(
         replaced
     )
+
+
+def test_every_inserted_token_is_one_that_the_generator_drew():
+    objective, params, _ = setup(name="rtd", mask_rate=0.5)
+    params["generator_head/bias"][[10, 20]], params["generator_head/norm/scale"][:] = 1e4, 0
+    network = random_network(objective.build)[0].assemble(params)
+    example = objective.prepare(batch_of([[[7] * 6]] * 50, 16), keys(50))
+    shown = np.asarray(objective.refill(network, example, keys(50, 1), None).shown[:, 1:7])
+    assert set(shown.ravel()) == {7, 10, 20} and ((shown != 7).sum(axis=1) == 3).all()
 
 
 def test_a_generator_that_has_not_learned_is_reported():

@@ -65,7 +65,8 @@ def test_large_logits_stay_apart(tmp_path):
     ours.export(tmp_path / "b")
     theirs = peer.CrossEncoder(str(tmp_path / "b")).predict([("cat", text) for text in TEXTS])
     assert_close(ours.rerank("cat", TEXTS), theirs, 1e-6)
-    assert len(set(encoder_jax.load(tmp_path / "a", dtype="bfloat16").rerank("cat", TEXTS))) > 3
+    rounded = encoder_jax.load(tmp_path / "a", dtype="bfloat16").rerank("cat", TEXTS)
+    assert len(set(rounded)) > 3 and abs(rounded - theirs).max() < np.ptp(theirs) / 4
 
 
 @pytest.mark.slow

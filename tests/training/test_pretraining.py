@@ -254,3 +254,26 @@ def test_the_cpu_presets_learn_wikipedia(datasets, tmp_path, preset):
 def test_a_run_records_what_was_chosen_for_the_machine(trained):
     record = json.loads((trained() / "config.json").read_text())
     assert record["microbatch_tokens"] == 2048 and record["model"]["dtype"] != "auto"
+
+
+def test_a_run_reports_a_generator_that_does_not_learn(corpus, tmp_path, caplog):
+    settings = config(objective__name="rtd", optimizer__learning_rate=1e-9, steps=4, eval_rows=0)
+    encoder_jax.pretrain(settings, corpus, tmp_path)
+    assert "no better than random" in caplog.text
+    assert {"recall", "auc"} < metrics(tmp_path)[-1].keys()
+    assert 0.1 < metrics(tmp_path)[-1]["replaced"] < 0.16
+
+
+def test_a_loaded_discriminator_has_the_table_that_it_trained_with(trained):
+    folder = trained(objective__name="rtd", objective__embeddings="disentangled")
+    shared, own = (weights(folder)[name] for name in ("encoder/embeddings/tokens", "delta/tokens"))
+    assert np.abs(own).max() > 1e-3
+    assert_close(encoder_jax.load(folder).encoder.embeddings.tokens[...], shared + own, 1e-7)
+
+
+@pytest.mark.parametrize(("pairs", "warned"), [("none", False), ("next_sentence", True)])
+def test_rows_that_are_mostly_padding_are_reported(tmp_path, monkeypatch, caplog, pairs, warned):
+    monkeypatch.setattr(loop, "train", lambda *_: {})
+    short = write_jsonl(tmp_path / "short.jsonl", [text[:50] for text in documents(300)])
+    encoder_jax.pretrain(config(objective__pairs=pairs, seq_len=64), short, tmp_path / "run")
+    assert ("of a row is padding" in caplog.text) == warned

@@ -60,10 +60,12 @@ def test_a_run_ends_the_same_however_it_is_stopped(corpus, tmp_path):
     process.kill()
     finish(process, -signal.SIGKILL)
     for number in signal.SIGINT, signal.SIGTERM:
-        lines, process = logged(folder), start(*pretrain(corpus, folder, *long))
+        last, lines = saved_steps(folder)[-1], logged(folder)
+        process = start(*pretrain(corpus, folder, *long))
         wait_until(lambda lines=lines: logged(folder) > lines, process)
         process.send_signal(number)
         _, err = finish(process, 128 + number)
+        assert f"Resuming from step {last}." in err
         assert (
             int(re.search(r"saved at step (\d+)", err)[1])
             == saved_steps(folder)[-1]

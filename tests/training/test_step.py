@@ -75,6 +75,21 @@ def test_any_mesh_and_microbatch_gives_the_same_loss_and_gradients(case, shape, 
     assert kernel.addressable_shards[0].data.shape == (16 // shape[1], 24 // shape[2])
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (8, 1, 1)], ids=str)
+def test_microbatches_with_10_and_100_targets_weigh_each_alike(shape):
+    # Alternate rows fall to the two passes.
+    rows = [[list(range(5, 14))], [list(range(5, 38)) * 3], *[[]] * 14]
+    whole, split = (one_step("causal", batch_of(rows, 104), shape, n)[:2] for n in (1, 2))
+    assert split[0]["token_loss"].size == 110
+    assert_close(split, whole, 1e-5)
+
+
+def test_a_step_without_targets_moves_nothing():
+    losses, gradients, _ = one_step("rtd", batch_of([[]] * 16, 24))
+    assert all(term == (0, 0) for term in losses.values())
+    assert not any(gradient.any() for gradient in gradients.values())
+
+
 def test_packed_rows_train_like_separate_ones():
     docs = [list(range(5 + i, 9 + 2 * i)) for i in range(4)]
     packed, apart = batch_of([docs[:2], docs[2:]], 24), batch_of([[doc] for doc in docs], 24)
