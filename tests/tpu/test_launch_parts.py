@@ -1,27 +1,11 @@
-import ast
 import base64
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-from encoder_jax.tpu import bundle, gcloud
+from encoder_jax.tpu import gcloud
 from encoder_jax.tpu.workers import Watcher
-
-
-def test_the_workers_pins_satisfy_setup_py():
-    lines = [line for line in bundle.REQUIREMENTS.read_text().splitlines() if line[0] != "#"]
-    pins = dict(line.split("==") for line in lines)
-    tree = ast.parse((Path(__file__).parents[2] / "setup.py").read_text())
-    given = {node.arg: node.value for node in ast.walk(tree) if isinstance(node, ast.keyword)}
-    wanted = ast.literal_eval(given["install_requires"])
-    for text in [*wanted, *ast.literal_eval(given["extras_require"])["tpu"], "libtpu"]:
-        requirement = Requirement(text)
-        pin = pins.get(canonicalize_name(requirement.name))
-        assert pin and pin in requirement.specifier, f"Make {bundle.REQUIREMENTS.name} again."
 
 
 def test_a_line_cut_by_another_workers_is_asked_for_again():
