@@ -93,9 +93,11 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
     return {split: members for split, members in found.items() if members}
 
 
-def walk(folder: paths.Path) -> Iterator[paths.Path]:
+def walk(folder: paths.Path, above: tuple[paths.Path, ...] = ()) -> Iterator[paths.Path]:
+    if (real := paths.resolve(folder)) in above:
+        return  # A link that leads back up would give every file many times.
     for entry in paths.visible_entries(folder):
-        yield from walk(entry) if entry.is_dir() else [entry]
+        yield from walk(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
 def readable(

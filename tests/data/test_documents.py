@@ -166,3 +166,9 @@ def test_folders_globs_and_splits(tmp_path, caplog):
     for source, message in ("absent.txt", "no file or folder"), ("*.xml", "No file matches"):
         with pytest.raises(UserError, match=message):
             names(tmp_path / source)
+
+
+def test_a_link_back_to_the_folder_repeats_no_file(tmp_path):
+    (tmp_path / "a.txt").write_text("text")
+    (tmp_path / "latest").symlink_to(tmp_path)
+    assert [file.name for file in find_files(str(tmp_path))["train"]] == ["a.txt"]
