@@ -61,12 +61,8 @@ class Passages:
     def _read(self, path: paths.Path) -> Iterator[Passage]:
         inside = str(path).removeprefix(str(self._root)).lstrip("/")
         if inside and documents.suffix(path) in documents.TEXT_SUFFIXES:
-            whole = "\n".join(text.read_whole(path)).strip()
-            yield Passage(
-                checked_id(inside, str(path)),
-                documents.checked_text(whole, "text", inside),
-                str(path),
-            )
+            whole = "\n".join(text.read_whole(path, total=text.MAX_CHARACTERS)).strip()
+            yield Passage(checked_id(inside, str(path)), whole, str(path))
             return
         for where, record in _records(path):
             # Without an id of its own, a text is known by its line or row.
@@ -112,6 +108,8 @@ def _records(path: paths.Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def checked_id(value: Any, where: str) -> str:
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # A data frame may have turned 1 into 1.0.
     written = str(value).strip()
     if type(value) not in (str, int) or not written or not written.isprintable():
         raise UserError(

@@ -13,6 +13,8 @@ from encoder_jax.errors import UserError
 
 MAX_CHARACTERS = 2**24  # In a line, and in a document.
 MAX_FILE_CHARACTERS = 2**30  # In a file that is held in memory, once unzipped.
+MAX_FILE_LINES = 2**25  # Likewise. Short lines take far more memory than their characters.
+MAX_COLUMNS = 2**14  # As in Excel.
 
 _BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -20,7 +22,7 @@ _BYTE_ORDER_MARKS = (
 )
 _ARCHIVES = {
     b"PK\x03\x04": "zip",
-    b"BZh91AY": "bzip2",
+    **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
 }
@@ -31,6 +33,8 @@ def open_bytes(path: paths.Path) -> Iterator[IO[bytes]]:
     """Opens a file for reading, and unzips it if it is gzipped, whatever its name."""
     try:
         with path.open("rb") as file:
+            if not file.seekable():
+                raise UserError(f"{path} is a pipe. Save what it gives to a file.")
             stream: Any = gzip.GzipFile(fileobj=file) if peek(file, 2) == b"\x1f\x8b" else file
             yield stream
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -47,24 +51,50 @@ def peek(file: IO[Any], count: int) -> bytes:
     return head
 
 
-def read_lines(path: paths.Path, limit: int = MAX_CHARACTERS) -> Iterator[tuple[int, str]]:
-    """Each line with its number, without its ending."""
+def read_lines(
+    path: paths.Path, limit: int = MAX_CHARACTERS, total: int | None = None
+) -> Iterator[tuple[int, str]]:
+    """Each line with its number, without its ending, of a file that fits in memory."""
     with open_bytes(path) as file:
+        _measure(file, str(path), total or MAX_FILE_CHARACTERS)
         yield from decode_lines(file, str(path), limit)
 
 
-def read_whole(path: paths.Path) -> list[str]:
-    lines, size = [], 0
-    for _, line in read_lines(path, MAX_FILE_CHARACTERS):
-        lines.append(line)
-        size += len(line) + 8  # An empty line takes memory too.
-        if size > MAX_FILE_CHARACTERS:
-            raise too_large(path)
-    return lines
+def read_whole(
+    path: paths.Path, limit: int = MAX_CHARACTERS, total: int | None = None
+) -> list[str]:
+    return [line for _, line in read_lines(path, limit, total)]
 
 
-def too_large(path: paths.PathLike) -> UserError:
-    return UserError(f"{path} is over the limit of {MAX_FILE_CHARACTERS:,} characters.")
+def _measure(file: IO[bytes], name: str, total: int) -> None:
+    """A pass that keeps nothing, so that a refusal takes little time and no memory."""
+    text = io.TextIOWrapper(file, _encoding(peek(file, 4096), name), "surrogateescape")
+    size = lines = 0
+    with contextlib.suppress(UnicodeError):  # `decode_lines` will say where.
+        while block := text.read(2**20):
+            size, lines = size + len(block), lines + block.count("\n")
+            require_within(size, total, "characters", name)
+            require_within(lines, MAX_FILE_LINES, "lines", name)
+    text.detach().seek(0)
+
+
+def require_small(file: IO[bytes], name: str) -> None:
+    """For an archive or a Parquet file, whose contents are measured in bytes."""
+    file.seek(MAX_FILE_CHARACTERS)
+    if file.read(1):
+        raise too_large(name, MAX_FILE_CHARACTERS, "bytes, once unzipped")
+    file.seek(0)
+
+
+def require_within(count: int, limit: int, unit: str, where: str) -> None:
+    if count > limit:
+        raise too_large(where, limit, unit)
+
+
+def too_large(
+    where: paths.PathLike, limit: int = MAX_FILE_CHARACTERS, unit: str = "characters"
+) -> UserError:
+    return UserError(f"{where} is over the limit of {limit:,} {unit}.")
 
 
 def decode_lines(
@@ -79,7 +109,7 @@ def decode_lines(
             number += 1
             line = line.removesuffix("\n").removeprefix("\ufeff")
             if len(line) > limit:
-                raise UserError(f"{name}, line {number} is over the limit of {limit:,} characters.")
+                raise too_large(f"{name}, line {number}", limit)
             if "\0" in line:
                 raise UserError(
                     f"{name}, line {number} has a zero byte: the file is binary, not text."
@@ -90,7 +120,7 @@ def decode_lines(
                     "in a legacy encoding such as Windows-1252; save it as UTF-8."
                 )
             yield number, line
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise UserError(f"{name} is truncated or damaged {encoding} after line {number}.") from None
 
 
@@ -106,6 +136,8 @@ def _encoding(head: bytes, name: str) -> str:
     for magic, kind in _ARCHIVES.items():
         if head.startswith(magic):
             raise UserError(f"{name} is a {kind} archive. Unpack it; only gzip is read directly.")
+    if head.startswith(b"version https://git-lfs"):
+        raise UserError(f"{name} is only a Git LFS pointer. Fetch the file with `git lfs pull`.")
     for marks, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(marks):
             return encoding

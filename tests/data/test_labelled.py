@@ -1,6 +1,7 @@
 """Labelled files read like clean ones however they were saved, or the message names the cause."""
 
 import csv
+import decimal
 import gzip
 import io
 import json
@@ -72,6 +73,19 @@ def test_whatever_a_csv_writer_saves_comes_back(tmp_path_factory, texts, separat
     assert contents(file) == [((t,), "a") for t in texts]
 
 
+def test_numbers_from_a_database_or_a_word_processor(tmp_path):
+    table = pyarrow.table({"text": ["a"], "score": [decimal.Decimal("-1.50")]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    (tmp_path / "a.csv").write_text("text,score\na,\N{MINUS SIGN}1.5\n")
+    for name in "a.parquet", "a.csv":
+        assert contents(tmp_path / name, "regression") == [(("a",), -1.5)]
+
+
+def test_cells_of_several_lines_give_one_warning(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text(saved([("a, b\nc, d", "x")] * 3))
+    assert len(contents(tmp_path / "a.csv")) == 3 and caplog.text.count("look like rows") == 1
+
+
 def test_quotes_in_a_benchmark_tsv_are_text(tmp_path):
     texts = ['"unclosed', 'closed later"', '"whole"', "NA"]
     (tmp_path / "a.tsv").write_text("sentence\tlabel\n" + "".join(f"{t}\t1\n" for t in texts))
@@ -113,7 +127,7 @@ def test_quotes_in_a_benchmark_tsv_are_text(tmp_path):
         ("conll2003", '{"tokens": ["a", "b"], "ner_tags": [3, 0]}', "names such as B-PER"),
         ("rte", "sentence,label\na,entailment\n", "rte needs two texts"),
         ("span", "question,context,answer,answer_start\nq,it is,,3\n", "line 2: 'text' is empty"),
-        ("multilabel", "text,labels\na,['x' 'y']\n", "not a list with commas"),
+        ("multilabel", "text,labels\na,['x' y]\n", "not a whole list"),
         ("classification", 'text\tlabel\n"a\tx\nb\nc"\ty\n', "line 3: the row has 1 cells"),
         ("span", '{"data": [{"title": 1}]}', "not in SQuAD's layout"),
     ],
@@ -240,6 +254,7 @@ def test_race_unpacked_or_not(tmp_path):
     passage = {"article": "A story.", "questions": ["It is _ .", "Why?"], "id": "high1.txt"}
     passage |= {"options": [["a", "b"], ["c", "d"]], "answers": ["B", "A"]}
     write(tmp_path / "RACE/dev/high/1.txt", [passage])
+    (tmp_path / "RACE/dev/high/._1.txt").write_bytes(b"\0\5\26\7")
     with tarfile.open(tmp_path / "RACE-dev.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "RACE", "RACE")
     for path in tmp_path, tmp_path / "RACE-dev.tar.gz":

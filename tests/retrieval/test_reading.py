@@ -115,6 +115,7 @@ def test_a_folder_of_documents(tmp_path):
     ("line", "message"),
     [
         ('{"id": "1", "text": "b"}', "line 2: the id '1' is already that of .*line 1"),
+        ('{"id": 1.0, "text": "b"}', "line 2: the id '1' is already"),
         ('{"id": 2, "text": "b"', "line 2 is not valid JSON"),
         ('{"id": 2, "text": null}', "line 2: 'text' is null"),
         ('{"id": "a\\nb", "text": "b"}', "line 2: the id is"),

@@ -1,18 +1,24 @@
 """Turns the cells of one row into an example, or says what is wrong with them."""
 
 import ast
+import contextlib
+import decimal
+import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from encoder_jax.data.labelled.benchmarks import TaskSpec
 from encoder_jax.data.labelled.columns import Columns, simple
 from encoder_jax.data.labelled.examples import Example, Row
-from encoder_jax.data.labelled.labels import label_key
-from encoder_jax.data.text import is_unicode
+from encoder_jax.data.labelled.labels import MAX_LABELS, label_key
+from encoder_jax.data.text import MAX_CHARACTERS, is_unicode
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_STRING = r"'(?:[^'\\]|\\.)*+'" r'|"(?:[^"\\]|\\.)*+"'
+_ITEM = re.compile(rf"({_STRING}|[\w.+-]++)(?:\s*+,\s*+|\s++|(?=\]))")
 
 
 class BadRow(Exception):
@@ -35,17 +41,30 @@ def cell_of(row: Row, column: str) -> Any:
 
 
 def unwritten(value: Any) -> Any:
-    """A list that pandas or JSON wrote into one cell."""
+    """A list that JSON, pandas or NumPy wrote into one cell. NumPy puts no commas in it."""
     if not isinstance(value, str) or not re.fullmatch(
-        r"\[(['\"\d].*)?\]", value.strip(), re.DOTALL
+        r"\[\s*+(['\"\d].*)?\]", value.strip(), re.DOTALL
     ):
         return value
-    try:
-        if re.search(r"\w['\"]\s+['\"]\w", value):  # Python would join NumPy's items into one.
-            raise ValueError
-        return ast.literal_eval(value.strip())
-    except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-        raise BadRow(f"{value!r:.40} is not a list with commas between its items.") from None
+    items, written, start = [], value.strip()[1:].lstrip(), 0
+    with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        while item := _ITEM.match(written, start):
+            items.append(_literal(item[1]))
+            start = item.end()
+        if (
+            written[start:] == "]" and ... not in items
+        ):  # NumPy leaves out the middle of a long one.
+            return items
+    raise BadRow(f"{value!r:.40} is not a whole list of texts or numbers.")
+
+
+def _literal(written: str) -> Any:
+    if written[0] in "'\"" and "\\" not in written:
+        return written[1:-1]
+    with contextlib.suppress(ValueError):
+        return json.loads(written)  # Python would leave an escaped emoji in two halves.
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(written)
 
 
 def as_text(value: Any, column: str, strip: bool = True) -> str:
@@ -53,6 +72,8 @@ def as_text(value: Any, column: str, strip: bool = True) -> str:
         raise BadRow(f"{column!r} is empty.")
     if not isinstance(value, str):
         raise BadRow(f"{column!r} is {value!r:.40}, not text.")
+    if len(value) > MAX_CHARACTERS:
+        raise BadRow(f"{column!r} is over the limit of {MAX_CHARACTERS:,} characters.")
     if not is_unicode(value):
         raise BadRow(f"{column!r} holds half of a surrogate pair, such as a cut emoji.")
     return value.strip() if strip else value
@@ -64,13 +85,13 @@ def _texts(row: Row, columns: tuple[str, ...]) -> tuple[str, ...]:
 
 def _name(value: Any, column: str) -> str:
     """A spreadsheet or a data frame may have turned 1 into 1.0."""
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | decimal.Decimal):
         value = "" if value != value else str(value)
     return re.sub(r"^(-?\d+)\.0+$", r"\1", as_text(value, column))
 
 
 def as_number(value: Any, column: str) -> float:
-    written = _name(value, column)
+    written = _name(value, column).replace("\N{MINUS SIGN}", "-")
     # A decimal comma, unless it could as well mark thousands.
     if re.fullmatch(r"-?\d+,\d+", written) and not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
         written = written.replace(",", ".")
@@ -174,14 +195,16 @@ def _answered(example: Example, row: Row, task: TaskSpec, columns: Columns) -> E
 
 def _chosen(example: Example, row: Row, task: TaskSpec, columns: Columns) -> Example:
     values = [cell_of(row, column) for column in columns.options]
-    if len(values) == 1 and isinstance(unwritten(values[0]), list):
-        values = unwritten(values[0])
+    if len(values) == 1 and isinstance(listed := unwritten(values[0]), list):
+        values = listed
     # A few of RACE's options are blank. In a table, blanks at the end mean fewer options.
     options = ["" if value in (None, "") else _name(value, "an option") for value in values]
     while len(columns.options) > 1 and options and not options[-1]:
         options.pop()
     if len(options) < 2:
         raise BadRow("it has fewer than two options.")
+    if len(options) > MAX_LABELS:
+        raise BadRow(f"it is over the limit of {MAX_LABELS:,} options.")
     label = _readings(_name(cell_of(row, columns.label[0]), columns.label[0]), options)
     *context, last = parts = _texts(row, columns.text)
     if context and simple(columns.text[-1]) == "question":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from encoder_jax.data.labelled.examples import Faults, Row
+from encoder_jax.data.text import MAX_COLUMNS, too_large
 
 _UNIVERSAL = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"#\s.*=|#\s*new(doc|par)\b|-DOCSTART-")
@@ -20,6 +21,9 @@ def is_conll(lines: Sequence[str]) -> bool:
 def read_conll(lines: list[str], name: str, faults: Faults) -> Iterator[Row]:
     """A row for each sentence, with a list for each column."""
     header, blocks = _header([line for line in lines if line.strip()]), _sentences(lines)
+    for number, cells in itertools.chain.from_iterable(blocks):
+        if len(cells) > MAX_COLUMNS:
+            raise too_large(f"{name}, line {number}", MAX_COLUMNS, "columns")
     if header:
         blocks = list(filter(None, [blocks[0][1:], *blocks[1:]]))
     first = [cells for _, cells in itertools.chain(*blocks[:1]) if cells[0][0] != "#"]
@@ -55,7 +59,7 @@ def _sentences(lines: list[str]) -> list[list[tuple[int, list[str]]]]:
 
 def _header(lines: Sequence[str]) -> tuple[str, ...]:
     """A first line that names the words' column, and whose last cell is no tag of the file."""
-    if len(lines) < 2 or lines[0][0] == "#":
+    if len(lines) < 2 or lines[0][0] == "#" or _COMMENT.match(lines[0]):
         return ()
     *names, last = cells = _cells(lines[0])
     if not any(map(_WORD_COLUMN.fullmatch, names)) or re.fullmatch(r"O|.-.+", last):
@@ -65,4 +69,6 @@ def _header(lines: Sequence[str]) -> tuple[str, ...]:
 
 def _cells(line: str) -> list[str]:
     line = line.strip(" \t")
-    return re.split(r" *\t *" if "\t" in line else " +", line)
+    if "\t" in line:
+        return [cell.strip(" ") for cell in line.split("\t", MAX_COLUMNS)]
+    return re.split(" +", line, maxsplit=MAX_COLUMNS)

@@ -1,6 +1,7 @@
 """Reads CSV and TSV as spreadsheets and benchmark authors write them."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from encoder_jax.data.labelled.examples import Faults, Row
-from encoder_jax.data.text import MAX_CHARACTERS
+from encoder_jax.data.text import MAX_CHARACTERS, MAX_COLUMNS, too_large
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
@@ -25,7 +26,7 @@ def read_delimited(
 ) -> Iterator[Row]:
     """`header` names the columns of a file that does not; an empty one numbers them from 1."""
     csv.field_size_limit(MAX_CHARACTERS)
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # A hint that Excel understands.
+    if declared := re.fullmatch(r'"?sep=([^"])"?\s*', lines[0]):  # A hint that Excel understands.
         separator, lines = declared[1], ["", *lines[1:]]
     else:
         separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
@@ -41,11 +42,15 @@ def read_delimited(
     counts = collections.Counter(filter(None, header))
     if repeated := [column for column, count in counts.items() if count > 1]:
         raise UserError(f"{name} has more than one column named {repeated[0]!r}.")
+    warned = False
     for number, cells in records:
         where = f"{name}, line {number}"
         spare = cells[len(header) :] if separator != "\t" or not numbered else ()
-        if any("\n" in cell and cell.count(separator) >= len(header) for cell in cells):
-            log.warning("%s: a quoted cell runs over lines that look like rows.", where)
+        if not warned and any("\n" in c and c.count(separator) >= len(header) for c in cells):
+            warned = True
+            log.warning(
+                "%s: a quoted cell, and perhaps later ones, runs over what look like rows.", where
+            )
         if len(cells) < len(header) or any(cell.strip() for cell in spare):
             faults.add(where, f"the row has {len(cells)} cells, and the header {len(header)}.")
         else:
@@ -56,7 +61,9 @@ def _fit(lines: list[str], separator: str) -> int:
     """How many of the first rows `separator` cuts into the same number of cells."""
     quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     head = itertools.islice(filter(str.strip, lines), _LINES_TO_FIND_THE_SEPARATOR)
-    widths = collections.Counter(map(len, csv.reader(head, delimiter=separator, quoting=quoting)))
+    widths: collections.Counter[int] = collections.Counter()
+    with contextlib.suppress(csv.Error):  # If this is the separator, reading will name the line.
+        widths.update(map(len, csv.reader(head, delimiter=separator, quoting=quoting)))
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
@@ -65,19 +72,31 @@ def _quoted(lines: list[str], separator: str, name: str) -> Iterator[Record]:
     start = 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if any(cell.strip() for cell in _narrow(cells, name, start)):
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_large(f"{name}, line {start}: a quoted cell", MAX_CHARACTERS) from None
         raise UserError(
             f"{name}, line {start}: a cell that opens with a quotation mark is not closed "
             f'properly ({error}). Inside such a cell, write "" for a quotation mark.'
         ) from None
 
 
+def _narrow(cells: list[str], name: str, number: int) -> list[str]:
+    if len(cells) > MAX_COLUMNS:
+        raise too_large(f"{name}, line {number}", MAX_COLUMNS, "columns")
+    return cells
+
+
 def _tabbed(lines: list[str], name: str) -> list[Record]:
     """Quotation marks are text, as in GLUE, unless all stand as a spreadsheet would put them."""
-    literal = [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+    literal = [
+        (number, _narrow(line.split("\t", MAX_COLUMNS), name, number))
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+    ]
     marked = [cell for _, cells in literal for cell in cells if '"' in cell]
     if not marked:
         return literal

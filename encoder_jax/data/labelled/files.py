@@ -60,14 +60,17 @@ def read_rows(
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(f"{name} is a spreadsheet. Save its sheet as CSV UTF-8.")
     with text.open_bytes(path) as file:
-        if text.peek(file, 4) == b"PAR1" or suffix == ".parquet":
-            yield from (Row(*record) for record in documents.parquet_records(file, name))
+        head = text.peek(file, 4096)
+        if head.startswith(b"PAR1") or suffix == ".parquet":
+            yield from (Row(*record) for record in documents.parquet_records(file, name, held=True))
             return
-    lines = text.read_whole(path)
+    is_json = suffix in documents.JSON_SUFFIXES or documents.opens_an_object(head)
+    # All of a JSON file may be on one line.
+    lines = text.read_whole(path, text.MAX_FILE_CHARACTERS if is_json else text.MAX_CHARACTERS)
     first = next((line.strip() for line in lines if line.strip()), "")
     if not first:
         raise UserError(f"{name} is empty.")
-    if suffix in documents.JSON_SUFFIXES or first.startswith('{"'):
+    if is_json:
         yield from _read_json(lines, name)
     elif task.kind == "tagging" and suffix != ".csv" and is_conll(lines):
         yield from read_conll(lines, name, faults)
@@ -81,13 +84,12 @@ def read_rows(
 def _read_json(lines: list[str], name: str) -> Iterator[Row]:
     """JSON Lines, an array of objects, or SQuAD."""
     try:
-        whole = json.loads("\n".join(lines))
+        whole = documents.parse_json("\n".join(lines), name)
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data" and error.lineno > 1:
-            where = f"{name}, line {error.lineno}"
-            raise UserError(f"{where} is not valid JSON ({error.msg}).") from None
-        whole = None
-    except (ValueError, RecursionError):
+        is_array = error.doc[:4096].lstrip().startswith("[")
+        if is_array or (error.msg != "Extra data" and error.lineno > 1):
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            raise UserError(f"{name}, line {error.lineno} is not valid JSON ({cause}).") from None
         whole = None
     if isinstance(whole, dict) and isinstance(whole.get("data"), list):
         yield from read_squad(whole["data"], lines, name)

@@ -1,23 +1,29 @@
 """Reads RACE: a JSON file for each passage, in folders or in a tar archive."""
 
+import io
 import json
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
 
 from encoder_jax import paths
-from encoder_jax.data import text
+from encoder_jax.data import documents, text
 from encoder_jax.data.labelled.examples import Row
 from encoder_jax.errors import UserError
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
+_PASSAGE = re.compile(r"[^.].*\.txt")  # Not the hidden companions that macOS adds.
 
 
 def read_race(path: paths.Path, split: str) -> Iterator[Row]:
     """`path` is a split's folder, or an archive of which the passages of `split` are read."""
     if path.is_dir():
         files = paths.matching_files(path, "**/*.txt")
-        passages = [(str(file), file.read_bytes()) for file in files]
+        passages = [
+            (str(file), "\n".join(text.read_whole(file, total=text.MAX_CHARACTERS)))
+            for file in files
+            if _PASSAGE.fullmatch(file.name)
+        ]
     else:
         passages = sorted(_members(path))
         held = [s for s in ("train", "dev", "test") if any(f"/{s}/" in n for n, _ in passages)]
@@ -27,8 +33,8 @@ def read_race(path: paths.Path, split: str) -> Iterator[Row]:
             passages = [item for item in passages if f"/{split}/" in item[0]]
     for where, content in passages:
         try:
-            passage = json.loads(content)
-        except (ValueError, RecursionError) as error:
+            passage = documents.parse_json(content, where)
+        except json.JSONDecodeError as error:
             raise UserError(f"{where} is not valid JSON: {error}.") from None
         yield from questions_of(Row(where, passage))
 
@@ -48,17 +54,27 @@ def questions_of(passage: Row) -> Iterator[Row]:
         ) from None
 
 
-def _members(path: paths.Path) -> Iterable[tuple[str, bytes]]:
-    total = 0
-    try:
-        with text.open_bytes(path) as file, tarfile.open(fileobj=file, mode="r|") as archive:
-            for member in archive:
-                total += member.size
-                if total > text.MAX_FILE_CHARACTERS:
-                    raise text.too_large(path)
-                if member.isfile() and re.search(r"(^|/)[^./][^/]*\.txt$", member.name):
-                    content = archive.extractfile(member)
-                    assert content
-                    yield f"{path.name}:/{member.name}", content.read()
-    except tarfile.TarError as error:
-        raise UserError(f"{path} is a truncated or damaged archive: {error}.") from None
+def _members(path: paths.Path) -> Iterable[tuple[str, str]]:
+    with text.open_bytes(path) as file:
+        text.require_small(file, str(path))
+        try:
+            with tarfile.open(fileobj=file, mode="r|") as archive:
+                for member in archive:
+                    if member.isreg() and _PASSAGE.fullmatch(member.name.rpartition("/")[2]):
+                        where = f"{path.name}:/{member.name}"
+                        yield where, _passage(archive, member, where)
+                # tarfile takes a cut or damaged header for the end, which is a block of zeros.
+                file.seek(archive.offset)
+                if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                    raise tarfile.ReadError("it does not end as an archive does")
+        except tarfile.TarError as error:
+            raise UserError(f"{path} is a truncated or damaged archive: {error}.") from None
+
+
+def _passage(archive: tarfile.TarFile, member: tarfile.TarInfo, where: str) -> str:
+    text.require_within(member.size, text.MAX_CHARACTERS, "bytes", where)
+    if member.issparse():  # Its holes would unpack to more than the archive's size.
+        raise UserError(f"{where} is a sparse file, not text.")
+    content = archive.extractfile(member)
+    assert content
+    return "\n".join(line for _, line in text.decode_lines(io.BytesIO(content.read()), where))
