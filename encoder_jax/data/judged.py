@@ -28,6 +28,11 @@ _POSITIVES = (
 _RECORDS = (*TABLES, *documents.JSON_SUFFIXES, ".parquet")
 _GRADES = ("label", "relevance", "relevant", "grade")
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")
+_JUDGEMENT = (
+    ("queryid", "qid", "query"),
+    ("corpusid", "docid", "documentid", "passageid", "pid"),
+    ("score", "rel", *_GRADES),
+)
 _ADVICE = "Mend these rows, or leave them out with --skip-bad-rows."
 
 
@@ -102,8 +107,11 @@ class JudgedSource:
             rows = files.read_rows(tables[0], _TASK, "", Faults(), None)
             names = {simple(name) for row in itertools.islice(rows, 1) for name in row.cells}
             return bool(names & set(TEXT_FIELDS)) and not names & set(_QUERIES)
-        lines = text.read_lines(self._path) if self._path.is_file() else ()
-        first = next((line for _, line in lines if line.strip()), "")
+        if not self._path.is_file():
+            return True
+        with text.open_bytes(self._path) as file:
+            lines = text.decode_lines(file, self.name)
+            first = next((line for _, line in lines if line.strip()), "")
         return not re.match(rf'(\{{.*)?"?({"|".join(_QUERIES)})(\t|":)', first, re.IGNORECASE)
 
     def read(self, split: str | None = None) -> Judged:
@@ -184,9 +192,15 @@ class JudgedSource:
 def _judgements(path: paths.Path, faults: Faults) -> Iterable[tuple[str, str, str, int]]:
     lines = text.read_whole(path) or [""]
     first = next(filter(str.strip, lines), "")
-    headless = re.fullmatch(r"\S+[\t,;]\S+[\t,;]-?\d+(\.0+)?\s*", first)
+    # No header ends in a number.
+    headless = re.search(r'[\t,;|] ?"?-?\d[\d.]*$', first.rstrip('" \t,;|'))
+    columns = None
     for where, row in read_delimited(lines, str(path), faults, () if headless else None):
-        values = [str(value).strip() for value in row.values()]
+        if columns is None:  # By name if all three are known, and otherwise by place.
+            names = {simple(name): name for name in row}
+            known = [names[key] for usual in _JUDGEMENT for key in [*filter(names.get, usual)][:1]]
+            columns = known if len(known) == 3 else list(row)
+        values = [row[column].strip() for column in columns]
         if len(values) == 3 and re.fullmatch(r"-?\d{1,9}(\.0+)?", values[2]):
             yield where, values[0], values[1], int(float(values[2]))
         else:
@@ -247,7 +261,7 @@ class _Columns:
 def _texts(row: Row, column: str) -> list[str]:
     """A cell holds one text, a list of them, or nothing."""
     value = cells.cell_of(row, column)
-    if isinstance(value, str) and re.match(r"\s*\[['\"\]]", value):
+    if isinstance(value, str) and re.match(r"\s*\[\s*['\"\]]", value):
         value = cells.unwritten(value)
     values = value if isinstance(value, list) else [value] if str(value or "").strip() else []
     return [cells.as_text(one, column) for one in values]
