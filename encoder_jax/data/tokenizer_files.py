@@ -1,6 +1,6 @@
 """Loads a tokenizer from `tokenizer.json`, `vocab.txt`, BPE merges, SentencePiece or the hub."""
 
-import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +8,13 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from encoder_jax import downloads, paths
-from encoder_jax.data import text
+from encoder_jax.data import documents, text
 from encoder_jax.data.tokenizer import SPELLINGS, Tokenizer
 from encoder_jax.errors import UserError
+
+MAX_CHARACTERS = 2**28  # In a file.
+MAX_TOKENS = 2**22
+_MAX_PIECE = 2**10  # SentencePiece trains none longer than 512.
 
 # In order of preference. XLM-RoBERTa's sentencepiece.bpe.model is not here: its ids are shifted.
 _FILE_NAMES = (
@@ -25,15 +29,30 @@ _FILE_NAMES = (
 
 def load_tokenizer(name: paths.PathLike) -> Tokenizer:
     path = downloads.locate(name, weights=False)
-    settings: dict[str, Any] = {}
     if path.is_dir():
         found = [path / file for file in _FILE_NAMES if (path / file).exists()]
         if not found:
             raise UserError(f"{name} holds no tokenizer: none of {', '.join(_FILE_NAMES)}.")
         path = found[0]
+    try:
+        tokenizer = _load(path)
+        # Some faults only show in use, such as an unknown token that is not in the vocabulary.
+        tokenizer.backend.encode("a \N{EGYPTIAN HIEROGLYPH D010}")
+        text.require_within(tokenizer.size, MAX_TOKENS, "tokens", str(path))
+    except (UserError, OSError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # The library raises a bare Exception, or panics.
+        raise UserError(
+            f"{path}, or a file of settings beside it, does not make a usable tokenizer: {error}"
+        ) from None
+    return tokenizer
+
+
+def _load(path: paths.Path) -> Tokenizer:
+    settings: dict[str, Any] = {}
     for file in "special_tokens_map.json", "tokenizer_config.json":
         if path.name in _FILE_NAMES and (path.parent / file).exists():
-            settings |= paths.read_json(path.parent / file)
+            settings |= _read_object(path.parent / file)
     if path.name == "vocab.json":
         return _byte_pairs(path, settings)
     if path.suffix.lower() == ".json":
@@ -72,8 +91,32 @@ def _roles(settings: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def _read(path: paths.Path) -> list[str]:
+    return text.read_whole(path, MAX_CHARACTERS, MAX_CHARACTERS)
+
+
+def _read_object(path: paths.Path) -> dict[str, Any]:
+    try:
+        value = documents.parse_json("\n".join(_read(path)), str(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} should hold a JSON object.")
+    return value
+
+
+def _read_ids(path: paths.Path) -> dict[str, int]:
+    ids = _read_object(path)
+    for token, number in ids.items():
+        if type(number) is not int or number < 0:
+            raise UserError(f"{path}: the id of {token!r:.40} is {number!r:.40}, not 0, 1, 2, ...")
+    if len(set(ids.values())) < len(ids):
+        raise UserError(f"{path} gives the same id to several tokens.")
+    return ids
+
+
 def _parse(path: paths.Path) -> tokenizers.Tokenizer:
-    content = "\n".join(line for _, line in text.read_lines(path, limit=2**28))
+    content = "\n".join(_read(path))
     try:
         return tokenizers.Tokenizer.from_str(content)
     except Exception as error:  # The library raises nothing narrower.
@@ -83,7 +126,7 @@ def _parse(path: paths.Path) -> tokenizers.Tokenizer:
 def _add_listed_tokens(backend: tokenizers.Tokenizer, folder: paths.Path) -> None:
     """Tokens that were added to a published vocabulary are kept in a file of their own."""
     if (folder / "added_tokens.json").exists():
-        added = paths.read_json(folder / "added_tokens.json")
+        added = _read_ids(folder / "added_tokens.json")
         backend.add_tokens(
             [
                 token
@@ -94,7 +137,8 @@ def _add_listed_tokens(backend: tokenizers.Tokenizer, folder: paths.Path) -> Non
 
 
 def _word_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
-    tokens = [line.strip(" \t") for _, line in text.read_lines(path)]
+    tokens = [line.strip(" \t") for line in _read(path)]
+    text.require_within(len(tokens), MAX_TOKENS, "tokens", str(path))
     while tokens and not tokens[-1]:
         tokens.pop()
     if "" in tokens:
@@ -122,18 +166,20 @@ def _word_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
 
 
 def _byte_pairs(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
-    lines = (line for _, line in text.read_lines(path.parent / "merges.txt"))
-    merges = [
-        line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")
-    ]
-    try:
-        model = models.BPE(paths.read_json(path), merges)
-    except Exception as error:
-        raise UserError(
-            f"{path} and the merges.txt beside it do not make a BPE model: {error}"
-        ) from None
+    ids, file, merges = _read_ids(path), path.parent / "merges.txt", []
+    for number, line in enumerate(_read(file), 1):
+        left, _, right = line.strip(" \t").partition(" ")
+        if not left or left.startswith("#version"):
+            continue
+        if not {left, right, left + right} <= ids.keys():  # The library would panic.
+            raise UserError(f"{file}, line {number}: {line!r:.40} is no merge of tokens in {path}.")
+        merges.append((left, right))
+    # Each token of several characters comes from a merge, but for the special ones.
+    joined = sum(len(token) > 1 and token[0] not in "<[" for token in ids)
+    if 2 * len(merges) < joined:
+        raise UserError(f"{file} is cut short: it has {len(merges):,} of about {joined:,} merges.")
     prefix = settings.get("add_prefix_space", False)
-    backend = byte_pair_backend(model, prefix)
+    backend = byte_pair_backend(models.BPE(ids, merges), prefix)
     start, end = backend.token_to_id("<s>"), backend.token_to_id("</s>")
     if start is not None and end is not None:
         backend.post_processor = processors.RobertaProcessing(
@@ -149,12 +195,17 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
     from sentencepiece import sentencepiece_model_pb2
 
     proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
-    with contextlib.suppress(DecodeError):
+    text.require_within(path.stat().length, MAX_CHARACTERS, "bytes for a tokenizer", str(path))
+    try:
         proto.ParseFromString(path.read_bytes())
-    if not proto.pieces or not proto.HasField("trainer_spec"):
+    except DecodeError:
+        proto.Clear()  # What came before the fault would pass for a model.
+    if not proto.pieces or not all(map(proto.HasField, ("trainer_spec", "normalizer_spec"))):
         raise UserError(
             f"{path} is not a tokenizer.json, a vocab.txt or a whole SentencePiece model."
         )
+    longest = max(len(piece.piece) for piece in proto.pieces)
+    text.require_within(longest, _MAX_PIECE, "characters in a piece", str(path))
     trainer, normal = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type == trainer.UNIGRAM:
         scored = [(piece.piece, piece.score) for piece in proto.pieces]
