@@ -1,0 +1,55 @@
+"""Every reader behind one call. Run as a script, it reads files under a memory cap."""
+
+import json
+import resource
+import sys
+from pathlib import Path
+
+import pyarrow.parquet  # noqa: F401 (loaded before the cap is set)
+
+from encoder_jax import UserError, paths
+from encoder_jax.data.documents import DataConfig, read_documents
+from encoder_jax.data.judged import JudgedSource
+from encoder_jax.data.labelled.benchmarks import find_task
+from encoder_jax.data.labelled.source import Source
+from encoder_jax.data.passages import Passages
+from encoder_jax.data.prompts import read_prompts
+from encoder_jax.data.tokenizer_files import load_tokenizer
+
+SPARE_MEMORY = 2**29
+
+
+def read(reader, path):
+    """`reader` is one of those below, or a task."""
+    path = Path(path)
+    match reader:
+        case "corpus":
+            return list(read_documents(paths.Path(path), DataConfig()))
+        case "passages":
+            Passages(path).check()
+            return [passage[:2] for passage in Passages(path)]
+        case "pairs":
+            return not JudgedSource(path).unlabelled and JudgedSource(path).read().groups()
+        case "qrels":
+            return JudgedSource(path.parents[1]).read().grades
+        case "prompts":
+            return read_prompts(str(path))
+        case "tokenizer":
+            return load_tokenizer(path).completed(mask=True).backend.encode("cat cats ☃").ids
+        case "tokenizer folder":
+            return read("tokenizer", path.parent)
+    return [example[1:4] for example in Source(find_task(reader), path).read().examples]
+
+
+def outcome(reader, path):
+    try:
+        read(reader, path)
+    except (UserError, MemoryError) as error:
+        return f"{type(error).__name__}: {error}"
+    return "It was read."
+
+
+if __name__ == "__main__":
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_MEMORY,) * 2)
+    print(json.dumps([outcome(*case) for case in json.load(sys.stdin)]))
