@@ -33,13 +33,12 @@ def run(flags: argparse.Namespace) -> None:
 
     runtime.keep_freed_memory()
     from encoder_jax.config.presets import BUDGETS
+    from encoder_jax.inference.predicting import predictions
 
     steps = {} if flags.overrides.keys() & BUDGETS else {"steps": "600"}
     flags.overrides = steps | _SETTINGS | flags.overrides
     line = encoder_jax.pretrain(shared.read_config(flags), _corpus(), flags.workdir)
-    results = predict.predictions(
-        encoder_jax.load(flags.workdir), [{"text": text} for text in _PROMPTS]
-    )
+    results = predictions(encoder_jax.load(flags.workdir), [{"text": text} for text in _PROMPTS])
     if flags.json:
         print(json.dumps({"metrics": line, "predictions": results}))
     else:

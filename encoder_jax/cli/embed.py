@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--input",
         "--data",
         metavar="PATH",
-        help="a text per line, JSON Lines, CSV or Parquet; or a folder",
+        help="a text per line, JSON Lines, CSV or Parquet; or a folder or glob",
     )
     parser.add_argument("--out", metavar="DIR", help="a new or empty folder")
     parser.add_argument("--kind", choices=["passage", "query"], default="passage")

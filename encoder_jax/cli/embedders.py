@@ -1,6 +1,7 @@
 """The flags that the commands for embedders and rerankers share."""
 
 import argparse
+import glob
 from typing import TYPE_CHECKING, Any
 
 from encoder_jax.cli import flags as shared
@@ -45,7 +46,7 @@ def opened_model(flags: argparse.Namespace, data: str | None = None) -> "Model":
     """A wrong path is refused before any download."""
     from encoder_jax import paths
 
-    if data and not data.startswith("tfds:"):
+    if data and not data.startswith("tfds:") and not glob.has_magic(data):
         paths.existing(data)
     from encoder_jax.inference.model import as_model
 

@@ -13,7 +13,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--data",
         required=True,
         metavar="PATH",
-        help="a folder of text files, JSON Lines, CSV, Parquet, a text per line, or a BEIR folder",
+        help="a folder or glob of text files, JSON Lines, CSV, Parquet, a text per line, "
+        "or a BEIR folder",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(

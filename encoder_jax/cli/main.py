@@ -95,6 +95,9 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:
         print(f"Error: {error}. What was saved before this is untouched.", file=sys.stderr)
         return 1
+    except MemoryError:
+        print("Error: Out of memory. Try a smaller file, model or batch.", file=sys.stderr)
+        return 1
     except Exception as error:
         if not type(error).__module__.startswith(("gcsfs", "google.auth")):
             raise

@@ -13,7 +13,10 @@ from encoder_jax.errors import UserError
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--index", required=True, metavar="DIR")
     parser.add_argument("queries", nargs="*", metavar="QUERY")
-    parser.add_argument("--input", metavar="FILE", help="a query per line; - is standard input")
+    parser.add_argument(
+        "--input", metavar="FILE", help="a query per line or row; - is standard input"
+    )
+    embedders.add_text_column(parser)
     parser.add_argument("--top-k", type=shared.positive, default=10, metavar="K")
     shared.add_model(parser, ", if the one that made the index has moved", required=False)
     embedders.add_reranker(parser, "to reorder the results")
@@ -29,16 +32,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from encoder_jax.data.prompts import read_prompts
 
-    more = read_prompts(flags.input) if flags.input else []
+    columns = [flags.text_column] if flags.text_column else []
+    more = read_prompts(flags.input, columns) if flags.input else []
     if not (queries := [*flags.queries, *(record["text"] for record in more)]):
         raise UserError("Give a query, or a file of them with --input.")
-    from encoder_jax.inference.model import load
     from encoder_jax.retrieval.index import EFFORT, Index
 
     found = Index(flags.index, flags.model).search(
         queries,
         flags.top_k,
-        reranker=load(flags.reranker) if flags.reranker else None,
+        reranker=flags.reranker,
         depth=flags.depth,
         effort=flags.effort or EFFORT,
     )

@@ -73,15 +73,8 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
         return {"train": [root]}
     if root.is_dir():
         files = readable(list(walk(root)), name)
-    elif glob.has_magic(name):
-        parts = str(root).split("/")
-        fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
-        root = paths.Path("/".join(parts[:fixed]) or "/")
-        files = paths.matching_files(root, "/".join(parts[fixed:]))
-        if not files:
-            raise UserError(f"No file matches {name}.")
     else:
-        raise UserError(f"There is no file or folder {name}.")
+        root, files = globbed(name)
     splits = {file: _split_of(str(file).removeprefix(str(root))) for file in files}
     if "train" not in splits.values():  # Then "dev-diary.txt" is only a name.
         return {"train": files}
@@ -91,6 +84,18 @@ def find_files(name: str) -> dict[str, list[paths.Path]]:
         "validation": [file for file in files if splits[file] == "validation"],
     }
     return {split: members for split, members in found.items() if members}
+
+
+def globbed(pattern: str) -> tuple[paths.Path, list[paths.Path]]:
+    """The folder above its first wildcard, and the files that match."""
+    if not glob.has_magic(pattern):
+        raise UserError(f"There is no file or folder {pattern}.")
+    parts = str(paths.resolve(pattern)).split("/")
+    fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
+    root = paths.Path("/".join(parts[:fixed]) or "/")
+    if not (files := paths.matching_files(root, "/".join(parts[fixed:]))):
+        raise UserError(f"No file matches {pattern}.")
+    return root, files
 
 
 def walk(folder: paths.Path, above: tuple[paths.Path, ...] = ()) -> Iterator[paths.Path]:
@@ -111,7 +116,8 @@ def readable(
     _report([file for file in files if not holds_text(file)], "as not corpus text")
     if not any(map(holds_text, files)):
         raise UserError(
-            f"The folder {name} has no file ending in {', '.join(suffixes)}, plain or .gz."
+            f"The folder {name} has no file ending in {', '.join(suffixes)}, plain or .gz. "
+            f"To read others, give a glob, such as '{name.rstrip('/')}/*'."
         )
     return list(filter(holds_text, files))
 

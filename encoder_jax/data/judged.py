@@ -174,7 +174,8 @@ class JudgedSource:
         passages: dict[str, str] = {}
         grades: dict[str, dict[str, int]] = collections.defaultdict(dict)
         header, columns = None if self._reading.header else (), None
-        for row in (r for p in parts for r in files.read_rows(p, _TASK, "", faults, header)):
+        named = self._reading.columns.named
+        for row in (r for p in parts for r in files.read_rows(p, _TASK, "", faults, header, named)):
             columns = columns or _Columns.detect(row, self._reading)
             try:
                 query, graded = columns.read(row)

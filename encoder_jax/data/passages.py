@@ -3,7 +3,7 @@
 import array
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,31 +28,41 @@ class Passage(NamedTuple):
 
 
 class Passages:
-    """A file has a text in each record or line. In a folder, each plain-text file is one text."""
+    """A file has a text in each record or line. Among several files, a plain one is one text."""
 
     def __init__(self, source: paths.PathLike, text_field: str = ""):
-        self.name, self._root, self._field = str(source), paths.existing(source), text_field
+        self.name, self._root, self._field = str(source), paths.resolve(source), text_field
         if self._root.is_dir() and (self._root / "qrels").is_dir():
             self._root = beir_file(self._root, "corpus")
         self._files = [self._root]
         if self._root.is_dir():
             suffixes = (*documents.SUFFIXES, *TABLES)
             self._files = corpus.readable(list(corpus.walk(self._root)), self.name, suffixes)
+        elif not self._root.exists():
+            self._root, self._files = corpus.globbed(self.name)
 
     def __iter__(self) -> Iterator[Passage]:
-        return itertools.chain.from_iterable(map(self._read, self._files))
+        try:
+            yield from itertools.chain.from_iterable(map(self._read, self._files))
+        except UserError as error:
+            if len({documents.suffix(file) for file in self._files}) == 1:
+                raise
+            hint = f"To read only one kind of file, give a glob, such as '{self._root}/**/*.md'."
+            raise UserError(f"{error}\n{hint}") from None
 
     def check(self) -> tuple[int, str]:
         """Reads everything once, so a fault shows before any work. Gives a count and a digest."""
         digest, hashes, empty = hashlib.sha256(), array.array("q"), 0
+        first_empty = ""
         for passage in progress_bar("Checking", iterable=self, unit="text", delay=2, leave=False):
             digest.update(f"{passage.id}\0{passage.text}\0".encode())
             hashes.append(hash(passage.id))  # Eight bytes each, where a set would take a hundred.
-            empty += not passage.text
+            if not passage.text:
+                empty, first_empty = empty + 1, first_empty or passage.where
         if empty == len(hashes):
             raise UserError(f"{self.name} is empty: it holds no text.")
         if empty:
-            log.warning("%s of the texts in %s are empty.", f"{empty:,}", self.name)
+            log.warning("%s of the texts are empty, such as %s.", f"{empty:,}", first_empty)
         ordered = np.sort(hashes)
         if suspects := set(ordered[1:][ordered[1:] == ordered[:-1]].tolist()):
             by_id(passage for passage in self if hash(passage.id) in suspects)
@@ -64,7 +74,7 @@ class Passages:
             whole = "\n".join(text.read_whole(path, total=text.MAX_CHARACTERS)).strip()
             yield Passage(checked_id(inside, str(path)), whole, str(path))
             return
-        for where, record in _records(path):
+        for where, record in records(path, [self._field] if self._field else []):
             # Without an id of its own, a text is known by its line or row.
             number = f"{inside}:" * bool(inside) + where.rpartition(" ")[2]
             yield self._passage(record, where, number)
@@ -87,12 +97,12 @@ class Passages:
         return Passage(checked_id(given, where), body, where)
 
 
-def _records(path: paths.Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def records(path: paths.Path, named: Sequence[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Only CSV and TSV files are held in memory."""
     name, suffix = str(path), documents.suffix(path)
     if suffix in TABLES:
         faults = Faults()
-        yield from read_delimited(text.read_whole(path) or [""], name, faults)
+        yield from read_delimited(text.read_whole(path) or [""], name, faults, named=named)
         faults.settle("Mend these rows.")
         return
     with text.open_bytes(path) as file:

@@ -60,6 +60,7 @@ def index(
             {"id": one.id, "start": start, "text": one.text[start:stop]}
             for one, spans in zip(block, opened.chunks(one.text for one in block), strict=True)
             for start, stop in spans
+            if one.text  # An empty one is near every query.
         ]
         vectors = opened.comparable(opened.embed(chunk["text"] for chunk in chunks))
         return vectors, [json.dumps(chunk, ensure_ascii=False) for chunk in chunks]

@@ -302,3 +302,21 @@ def test_a_cut_leaves_every_label_to_learn_from(tmp_path):
 def test_real_benchmarks_have_their_published_sizes(datasets, task, folder):
     sizes = TASKS[task].sizes
     assert len(read(datasets / folder, task).examples) == sizes.get("dev", sizes.get("test"))
+
+
+@pytest.mark.parametrize("separator", ";,\t")
+@given(
+    st.lists(st.lists(st.sampled_from(["Ja, gut", "nein", 'ein "Wort"']), min_size=1), min_size=3)
+)
+def test_cells_of_several_lines_beside_decimal_commas(tmp_path_factory, separator, cells):
+    texts, file = list(map("\n".join, cells)), tmp_path_factory.mktemp("sheet") / "a.csv"
+    with file.open("w", newline="") as out:
+        rows = [("text", "Preis", "label"), *((own, "2,38", "x") for own in texts)]
+        csv.writer(out, delimiter=separator).writerows(rows)
+    assert contents(file) == [((own,), "x") for own in texts]
+
+
+def test_a_named_column_tells_the_header_from_a_title_of_two_cells(tmp_path):
+    (tmp_path / "a.csv").write_text("Stimmen;Stand: März;\nNr;Satz;Art\n1;gut;Lob\n")
+    found = contents(tmp_path / "a.csv", text_columns=["Satz"], label_columns=["Art"])
+    assert found == [(("gut",), "Lob")]

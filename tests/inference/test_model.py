@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 import random
@@ -17,6 +18,7 @@ from encoder_jax.data.prompts import read_prompts
 from encoder_jax.data.sequences import windows
 from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.inference.predicting import predictions
 from encoder_jax.inference.runner import plan_batches
 from encoder_jax.model import HeadConfig
 from encoder_jax.model.config import RTD_HEAD
@@ -196,7 +198,7 @@ def test_the_encoder_trains_inside_a_larger_flax_model():
 def test_predict_runs_whichever_head_there_is(tmp_path, head, fields, key):
     text = " The quiet owl hoots in the café. " * 9
     (tmp_path / "in.jsonl").write_text(json.dumps({"Text": text} | fields))
-    (result,) = predict.predictions(make(head), read_prompts(str(tmp_path / "in.jsonl")))
+    (result,) = predictions(make(head), read_prompts(str(tmp_path / "in.jsonl")))
     assert result[key] and predict.describe(json.loads(json.dumps(result)))
     if key == "label":
         assert sum(result["scores"].values()) == pytest.approx(1) and result["score"] == max(
@@ -205,4 +207,29 @@ def test_predict_runs_whichever_head_there_is(tmp_path, head, fields, key):
     if key == "answer":
         assert text[result["start"] : result["end"]] == result["answer"]
     with pytest.raises(UserError, match="no head to predict with"):
-        predict.predictions(make(), [{"text": text}])
+        predictions(make(), [{"text": text}])
+
+
+def test_predict_reads_a_spreadsheet_and_prints_a_line_for_each_row(tmp_path):
+    sheet = tmp_path / "new.csv"
+    sheet.write_text(
+        'Export;March;\nNr;Äußerung;Antwort\n1;"the\ncat";a\n2;the\tdog;b\n', "utf-8-sig"
+    )
+    prompts = read_prompts(str(sheet), ["äußerung", "Antwort"])
+    assert prompts == [
+        {"text": "the\ncat", "text_pair": "a"},
+        {"text": "the\tdog", "text_pair": "b"},
+    ]
+    lines = map(predict.describe, predictions(make("classification"), prompts))
+    assert [line.split("\t")[2:] for line in lines] == [["the cat"], ["the dog"]]
+    with pytest.raises(UserError, match=r"line 2 has no field 'text'.*--text-column"):
+        read_prompts(str(sheet))
+
+
+def test_standard_input_has_a_limit(monkeypatch):
+    monkeypatch.setattr("encoder_jax.data.text.MAX_FILE_CHARACTERS", 20)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"query": "a cat"}')))
+    assert read_prompts("-") == [{"text": "a cat"}]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a cat\n" * 4)))
+    with pytest.raises(UserError, match="Standard input is over the limit"):
+        read_prompts("-")

@@ -206,3 +206,15 @@ def test_two_hosts_train_and_score_as_one(trained, beir, tmp_path, pod):
     assert results[0]["metrics"] == pytest.approx(results[1]["metrics"])
     one, two = ([line["loss"] for line in learned(tmp_path / name)] for name in "12")
     assert one == pytest.approx(two, rel=1e-4)
+
+
+def test_a_glob_picks_out_the_notes_and_an_empty_one_is_no_hit(model, tmp_path, caplog):
+    notes = tmp_path / "notes"
+    (notes / "old").mkdir(parents=True)
+    for name, text in ("old/a.md", "purrs"), ("empty.md", ""), ("settings.json", "{\n}"):
+        (notes / name).write_text(text)
+    with pytest.raises(UserError, match=r"(?s)settings\.json.*give a glob"):
+        encoder_jax.index(model, notes, tmp_path / "all")
+    encoder_jax.index(model, f"{notes}/**/*.md", tmp_path / "index")
+    assert "empty.md" in caplog.text
+    assert [hit.id for hit in Index(tmp_path / "index").search(["cat"])[0]] == ["old/a.md"]

@@ -48,6 +48,10 @@ class Columns:
     label: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
 
+    @property
+    def named(self) -> tuple[str, ...]:
+        return self.text + self.label + self.options
+
 
 def simple(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
@@ -83,7 +87,7 @@ def detect(cells: Mapping[str, Any], kind: str, given: Columns, where: str) -> C
     if not label and kind not in ("minimal_pair", "last_word"):
         tiers = [[(name,) for name in tier.split()] for tier in _LABELS.get(kind, _CLASSES)]
         if not (label := usual(tiers, "label")):
-            raise refuse("no column is plainly the label (GLUE's test files have none)", "label")
+            raise refuse("no column is plainly the label (a test file may have none)", "label")
     if kind == "choice" and not options:
         options = usual([[("options",), ("choices",), ("endings",)]], "option") or tuple(
             name for key, name in names.items() if _OPTION.fullmatch(key) and name not in label

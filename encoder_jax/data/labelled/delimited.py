@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from encoder_jax.data.labelled.columns import simple
 from encoder_jax.data.labelled.examples import Faults, Row
 from encoder_jax.data.text import MAX_CHARACTERS, MAX_COLUMNS, too_large
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
 _SEPARATORS = "\t;,|"
-_LINES_TO_FIND_THE_SEPARATOR = 50
+_ROWS_TO_FIND_THE_SEPARATOR = 50
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _TEXT_HEADER = re.compile(r',?"?text"?', re.IGNORECASE)  # Alone, or after pandas's nameless index.
 
@@ -22,9 +23,16 @@ Record = tuple[int, list[str]]  # The line on which it starts, and its cells.
 
 
 def read_delimited(
-    lines: list[str], name: str, faults: Faults, header: Sequence[str] | None = None
+    lines: list[str],
+    name: str,
+    faults: Faults,
+    header: Sequence[str] | None = None,
+    named: Sequence[str] = (),
 ) -> Iterator[Row]:
-    """`header` names the columns of a file that does not; an empty one numbers them from 1."""
+    """`header` names the columns of a file that does not; an empty one numbers them from 1.
+
+    `named` are columns that the user asked for, which tell the header from a title.
+    """
     csv.field_size_limit(MAX_CHARACTERS)
     if declared := re.fullmatch(r'"?sep=([^"])"?\s*', lines[0]):  # A hint that Excel understands.
         separator, lines = declared[1], ["", *lines[1:]]
@@ -35,7 +43,7 @@ def read_delimited(
     records = _tabbed(lines, name) if separator == "\t" else list(_quoted(lines, separator, name))
     numbered = header is not None and not header
     if header is None or (records and "label" in records[0][1]):
-        records = _without_title(records, name)
+        records = _without_title(records, name, named)
         header, records = [cell.strip() for cell in records[0][1]], records[1:]
     elif numbered and records:
         header = [str(number + 1) for number in range(len(records[0][1]))]
@@ -57,14 +65,20 @@ def read_delimited(
             yield Row(where, {key: cell for key, cell in zip(header, cells, strict=False) if key})
 
 
-def _fit(lines: list[str], separator: str) -> int:
-    """How many of the first rows `separator` cuts into the same number of cells."""
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    head = itertools.islice(filter(str.strip, lines), _LINES_TO_FIND_THE_SEPARATOR)
-    widths: collections.Counter[int] = collections.Counter()
-    with contextlib.suppress(csv.Error):  # If this is the separator, reading will name the line.
-        widths.update(map(len, csv.reader(head, delimiter=separator, quoting=quoting)))
-    return max((count for width, count in widths.items() if width > 1), default=0)
+def _fit(lines: list[str], separator: str) -> float:
+    """The share of the first rows that `separator` cuts into the same number of cells.
+
+    A count would favour a wrong one, which breaks a cell of several lines into several rows.
+    """
+    best = 0.0
+    quotings: list[Any] = [csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (separator == "\t")]
+    for quoting in quotings:
+        rows = csv.reader(filter(str.strip, lines), delimiter=separator, quoting=quoting)
+        widths: collections.Counter[int] = collections.Counter()
+        with contextlib.suppress(csv.Error):  # If it is the separator, reading will name the line.
+            widths.update(map(len, itertools.islice(rows, _ROWS_TO_FIND_THE_SEPARATOR)))
+        best = max([best, *(n / widths.total() for width, n in widths.items() if width > 1)])
+    return best
 
 
 def _quoted(lines: list[str], separator: str, name: str) -> Iterator[Record]:
@@ -119,13 +133,15 @@ def _even(records: list[Record]) -> bool:
     return len({len(cells) for _, cells in body}) == 1
 
 
-def _without_title(records: list[Record], name: str) -> list[Record]:
+def _without_title(records: list[Record], name: str, named: Sequence[str]) -> list[Record]:
     if not records:
         raise UserError(f"{name} is empty.")
     if _TEXT_HEADER.fullmatch(",".join(records[0][1])):
         return records
-    filled = (sum(bool(cell.strip()) for cell in cells) for _, cells in records[:5])
-    first = next((index for index, count in enumerate(filled) if count > 1), 0)
+    top, wanted = [cells for _, cells in records[:5]], set(map(simple, named))
+    holding = (i for i, cells in enumerate(top) if wanted and wanted <= set(map(simple, cells)))
+    wide = (i for i, cells in enumerate(top) if sum(bool(cell.strip()) for cell in cells) > 1)
+    first = next(itertools.chain(holding, wide), 0)
     if first:
         log.info("%s: taking line %d as the header, below a title.", name, records[first][0])
     return records[first:]

@@ -51,7 +51,12 @@ def find_split(task: TaskSpec, folder: paths.Path, split: str) -> list[paths.Pat
 
 
 def read_rows(
-    path: paths.Path, task: TaskSpec, split: str, faults: Faults, header: Sequence[str] | None
+    path: paths.Path,
+    task: TaskSpec,
+    split: str,
+    faults: Faults,
+    header: Sequence[str] | None,
+    named: Sequence[str] = (),
 ) -> Iterator[Row]:
     name, suffix = str(path), documents.suffix(path)
     if path.is_dir() or (task.kind == "choice" and name.endswith(race.ARCHIVES)):
@@ -78,7 +83,7 @@ def read_rows(
         cut = ["\t".join(line.split("\t")[: len(_STS_COLUMNS)]) for line in lines]
         yield from read_delimited(cut, name, faults, _STS_COLUMNS)
     else:
-        yield from read_delimited(lines, name, faults, header)
+        yield from read_delimited(lines, name, faults, header, named)
 
 
 def _read_json(lines: list[str], name: str) -> Iterator[Row]:

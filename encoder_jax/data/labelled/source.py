@@ -100,7 +100,9 @@ class Source:
 
                 yield from tfds.read_rows(self._tfds, part)
             else:
-                yield from files.read_rows(part, self.task, split, faults, header)
+                yield from files.read_rows(
+                    part, self.task, split, faults, header, self.reading.columns.named
+                )
 
     def _examples(self, rows: Iterator[Row], faults: Faults) -> tuple[TaskSpec, list[Example]]:
         task, columns, examples = self.task, None, []
