@@ -33,7 +33,7 @@ setup(
         "pyarrow>=20",
         "safetensors>=0.8",
         "scikit-learn>=1.6",
-        "scipy>=1.14",
+        "scipy>=1.15",
         "sentencepiece>=0.2",
         "seqio>=0.0.20",
         "tensorboardX>=2.6.4",

@@ -54,11 +54,11 @@ def test_the_new_objective(tmp_path, corpus):
     assert encoder_jax.load(tmp_path / "run").heads == ("causal_lm",)
 
 
-def test_the_readme(trained, monkeypatch):
-    model, scope = encoder_jax.load(trained()), {}
+def test_the_readme(trained, monkeypatch, capsys):
+    model = encoder_jax.load(trained())
     monkeypatch.setattr(encoder_jax, "load", lambda name: model)
-    exec("\n".join(snippets("README.md")), scope)
-    assert scope["model"] is model
+    exec("\n".join(snippets("README.md")), {})
+    assert capsys.readouterr().out.count("Candidate(") == 5
 
 
 def test_the_seqio_tasks(tmp_path, monkeypatch, capsys):
