@@ -187,9 +187,9 @@ def start(*arguments, **environment):
     )
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=900):
     try:
-        out, err = process.communicate(timeout=900)
+        out, err = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == status, err

@@ -195,9 +195,11 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
     from sentencepiece import sentencepiece_model_pb2
 
     proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
-    text.require_within(path.stat().length, MAX_CHARACTERS, "bytes for a tokenizer", str(path))
+    with text.open_bytes(path) as file:
+        content = file.read(MAX_CHARACTERS + 1)
+    text.require_within(len(content), MAX_CHARACTERS, "bytes for a tokenizer", str(path))
     try:
-        proto.ParseFromString(path.read_bytes())
+        proto.ParseFromString(content)
     except DecodeError:
         proto.Clear()  # What came before the fault would pass for a model.
     if not proto.pieces or not all(map(proto.HasField, ("trainer_spec", "normalizer_spec"))):

@@ -44,7 +44,8 @@ def _best_options(train: Dataset, reported: Dataset) -> list[int]:
     def centred(dataset: Dataset) -> Any:
         """What tells each option from its rivals."""
         sizes = [len(example.options) for example in dataset.examples]
-        centring = scipy.sparse.block_diag([np.eye(size) - 1 / size for size in sizes], "csr")
+        blocks = [scipy.sparse.coo_array(np.eye(size) - 1 / size) for size in sizes]
+        centring = scipy.sparse.block_diag(blocks, "csr")
         return centring @ _VECTORIZER.transform(o for e in dataset.examples for o in e.options)
 
     right = [index == e.label for e in train.examples for index in range(len(e.options))]

@@ -199,8 +199,12 @@ def samples():
 
     return {
         "corpus": [*tables(texts)[2:4], ("a.txt", "a\nb\n\nc")],
-        "passages": tables(texts),
-        "prompts": [("a.jsonl", table("a.jsonl", [texts[0] | choices[0]])), ("a.txt", "a\nb")],
+        "passages": tables(texts)[:-1],  # A JSON array cannot be streamed.
+        "prompts": [
+            ("a.jsonl", table("a.jsonl", [texts[0] | choices[0]])),
+            ("a.txt", "a\nb"),
+            *tables(texts)[:-1],
+        ],
         "classification": tables(texts),
         "regression": tables(texts),
         "multilabel": tables([{"text": "a", "labels": [1, 0]}] * 2),

@@ -1,11 +1,23 @@
 """Scores beside PyTorch's, and beside those that are published."""
 
+import json
+
 import pytest
 
 import encoder_jax
 
 from labelled import write
 from references import TOKENIZER, download, save_random, torch
+from support import finish, start
+
+
+def evaluated(name, task, data, *flags):
+    """By the command, with the compiler's optimisations on: here running is what takes the time."""
+    flags = "--model", download(name), "--task", task, "--data", data, "--json", *flags
+    process = start("evaluate", *flags, JAX_DISABLE_MOST_OPTIMIZATIONS="0")
+    scores = json.loads(finish(process, seconds=3600)[0])["metrics"]
+    print(name, scores)
+    return scores
 
 
 @pytest.mark.parametrize(("family", "suffix"), [("bert", "ForMaskedLM"), ("gpt2", "LMHeadModel")])
@@ -65,10 +77,7 @@ def test_minimal_pairs(tmp_path):
     ids=["sst2", "conll2003", "squad"],
 )
 def test_published_models(datasets, name, task, data, published, tolerance):
-    scores = encoder_jax.evaluate(encoder_jax.load(download(name)), task, datasets / data)[
-        "metrics"
-    ]
-    print(name, scores)
+    scores = evaluated(name, task, datasets / data)
     assert {key: 100 * scores[key] for key in published} == pytest.approx(published, abs=tolerance)
 
 
@@ -84,6 +93,5 @@ def test_published_models(datasets, name, task, data, published, tolerance):
 )
 def test_published_embedders(datasets, name, task, published, tolerance):
     data = datasets / ("stsbenchmark" if task == "sts" else "beir/scifact")
-    scores = encoder_jax.evaluate(download(name), task, data, split="test")["metrics"]
-    print(name, scores)
+    scores = evaluated(name, task, data, "--split=test")
     assert 100 * next(iter(scores.values())) == pytest.approx(published, abs=tolerance)
