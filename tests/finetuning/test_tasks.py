@@ -104,7 +104,7 @@ def test_layer_decay_and_freezing(tmp_path):
     task = prepared(tmp_path, "classification", layer_decay=0.5)[3]
     names = ["embeddings/tokens", "stack/blocks/0/mlp", "stack/blocks/1/mlp", "pooler/kernel"]
     assert [task.rate(f"encoder/{name}") for name in names] == [1 / 8, 1 / 4, 1 / 2, 1]
-    task.frozen = True
+    task = prepared(tmp_path, "classification", layer_decay=0.5, freeze=True)[3]
     assert [task.rate(f"encoder/{name}") for name in names] == [0, 0, 0, 1]
 
 
