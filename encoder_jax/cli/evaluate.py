@@ -30,7 +30,7 @@ def run(flags: argparse.Namespace) -> None:
     from encoder_jax.data.labelled.benchmarks import find_task
     from encoder_jax.evaluation.evaluating import evaluate
 
-    if find_task(flags.task).kind not in _EMBEDDING and (given := embedders.changes(flags)):
+    if find_task(flags.task).name not in _EMBEDDING and (given := embedders.changes(flags)):
         flag = "--" + next(iter(given)).replace("_", "-")
         raise UserError(f"{flag} is for tasks that embed, and would not affect {flags.task}.")
     model, reading = embedders.opened_model(flags, flags.data), labelled.reading(flags)

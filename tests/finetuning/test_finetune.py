@@ -259,6 +259,12 @@ def test_settings_that_would_do_nothing_are_refused(trained, tmp_path, capsys):
     common = "--model", trained(), "--data", write_splits(tmp_path / "data", "classification")
     status, _, err = cli(capsys, "evaluate", *common, "--task=classification", "--max-length=16")
     assert status == 2 and "--max-length is for tasks that embed" in err
+    pairs = [
+        {"text": r["text"], "text_pair": "the cat", "score": r["label"]}
+        for r in records("regression", 9)
+    ]
+    similar = "--task=sts", "--data", write(tmp_path / "sts.jsonl", pairs), "--pooling=first"
+    assert cli(capsys, "evaluate", "--model", trained(), *similar)[0] == 0
     for task, setting in ("embedding", "loss=pointwise"), ("reranking", "temperature=0.1"):
         own = f"--task={task}", f"--config.retrieval.{setting}", "--workdir", tmp_path / "run"
         status, _, err = cli(capsys, "finetune", *common, *own)
