@@ -13,10 +13,12 @@ _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 def contract(equation: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
     """`einsum` of two operands, each axis named and used twice. The result is float32."""
-    if dtype == "float32":
-        # Accelerators round float32 operands to fewer bits unless told otherwise.
-        return _einsum(equation, a, b, precision="highest")
-    return _contract_bfloat16(equation, a, b)
+    if dtype != "float32":
+        return _contract_bfloat16(equation, a, b)
+    if target() == "cpu":
+        return _contract_float32_on_cpu(equation, a, b)
+    # Accelerators round float32 operands to fewer bits unless told otherwise.
+    return _einsum(equation, a, b, precision="highest")
 
 
 def cpu_barrier(x: jax.Array) -> jax.Array:
@@ -82,6 +84,30 @@ def _backward(equation: str, saved: tuple, cotangent: jax.Array) -> tuple[jax.Ar
 
 
 _contract_bfloat16.defvjp(_forward, _backward)
+
+
+def _float32_product(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Left alone, XLA spends as long transposing for a weight's gradient as multiplying."""
+    a_axes, b_axes, out_axes = _axes(equation)
+    if a_axes[:-1] != b_axes[:-1] or set(out_axes) != {a_axes[-1], b_axes[-1]}:
+        return _einsum(equation, a, b)
+    a, b = (cpu_barrier(x.reshape(-1, x.shape[-1])) for x in (a, b))
+    out = cpu_barrier(_einsum("ki,ko->io", a, b))
+    return out if out_axes[0] == a_axes[-1] else out.T
+
+
+def _float32_backward(equation: str, saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, ...]:
+    (a, b), (a_axes, b_axes, out_axes) = saved, _axes(equation)
+    return (
+        _einsum(f"{out_axes},{b_axes}->{a_axes}", cotangent, b).astype(a.dtype),
+        _float32_product(f"{a_axes},{out_axes}->{b_axes}", a, cotangent).astype(b.dtype),
+    )
+
+
+_contract_float32_on_cpu = jax.custom_vjp(_float32_product, nondiff_argnums=(0,))
+_contract_float32_on_cpu.defvjp(
+    lambda equation, a, b: (_einsum(equation, a, b), (a, b)), _float32_backward
+)
 
 
 def add_bias(x: jax.Array, bias: jax.Array, dtype: str) -> jax.Array:
