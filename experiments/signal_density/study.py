@@ -2,13 +2,13 @@
 
 from encoder_jax.study import Arm, Budget, Claim, Study, standard
 
-STEPS = {"smoke": 4, "cpu": 2000, "tpu": 25_000}
+STEPS = {"smoke": 4, "cpu": 1000, "tpu": 25_000}
 GENERATOR = {
     "objective.mask_share": 0.85,
     "objective.random_share": 0.0,
     "objective.generator_width": 0.5,
     "objective.generator_depth": 0.5,
-    "objective.rtd_weight": 10.0,
+    "objective.rtd_weight": 2.0,
 }
 WETTIG, ELECTRA = "MNLI {} (Wettig et al.)", "GLUE {} (ELECTRA)"
 CLAIMS = [
@@ -29,7 +29,7 @@ CLAIMS = [
 
 
 def get_study(scale: str) -> Study:
-    weight = {} if scale == "smoke" else {"objective.rtd_weight": [2.0, 10.0, 50.0]}
+    weight = {} if scale == "smoke" else {"objective.rtd_weight": [0.4, 2.0, 10.0]}
     arms = {f"MLM {rate}%": Arm({"objective.mask_rate": rate / 100}) for rate in (5, 15, 40, 80)}
     arms |= {
         "40% corrupt 15% scored": Arm(own("SparseMLM") | {"objective.mask_rate": 0.4}),
@@ -42,13 +42,15 @@ def get_study(scale: str) -> Study:
         "All-Tokens MLM": Arm(own("AllTokensMLM") | GENERATOR),
         "RTD": Arm({"objective.name": "rtd"} | GENERATOR, weight),
     }
+    cpu, primary = scale == "cpu", ["POS", "NER"]
     return Study(
-        config=standard.config(scale),
+        config=standard.config(scale) | ({"model.dtype": "float32"} if cpu else {}),
         arms=arms,
         budgets={f"{STEPS[scale]} steps": Budget({"steps": STEPS[scale]})},
-        evaluations=standard.probes(scale),
-        primary=["POS", "NER"],
-        learning_rates=standard.learning_rates(scale),
+        # At the cpu scale the sentence probes stay at the control's level.
+        evaluations={k: v for k, v in standard.probes(scale).items() if k in primary or not cpu},
+        primary=primary,
+        learning_rates=(3e-3, 8e-3, 2e-2) if cpu else standard.learning_rates(scale),
         seeds=1 if scale == "smoke" else 3,
         claims=[Claim(text, a, b, published=published) for text, a, b, published in CLAIMS],
     )
