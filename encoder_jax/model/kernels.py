@@ -7,10 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from encoder_jax.model.partition import target
 from encoder_jax.model.precision import contract, cpu_barrier
 
 # Smaller blocks save arithmetic, but lose more than that to overhead.
 _SMALLEST_BLOCK = 32
+# Up to this radius, a CPU is faster without matrix products.
+_NEAR = 4
+_LOWEST = np.finfo(np.float32).min
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,8 @@ def xla_attention(
     reach: Reach,
     bias_BATT: jax.Array | None = None,
 ) -> jax.Array:
+    if bias_BATT is None and reach.radius and reach.radius <= _NEAR and target() == "cpu":
+        return _diagonal_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach.radius, reach.causal)
     length, block = q_BATD.shape[2], max(reach.radius or 0, _SMALLEST_BLOCK)
     if bias_BATT is None and reach.radius and length > 4 * block:
         return _banded_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach, block)
@@ -62,7 +68,7 @@ def _attend(
 ) -> jax.Array:
     scores = _per_head("qd,kd->qk", q, k)
     scores = scores if bias is None else scores + bias
-    return _softmax_average(jnp.where(mask, scores, np.finfo(np.float32).min), v)
+    return _softmax_average(jnp.where(mask, scores, _LOWEST), v)
 
 
 def _per_head(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -123,3 +129,28 @@ def _banded_attention(
     mask = same & reach.allows(distance)
     out = _attend(blocks(q_BATD, (0,)), blocks(k_BATD, offsets), blocks(v_BATD, offsets), mask)
     return out.reshape(*q_BATD.shape[:2], count * size, -1)[:, :, :length]
+
+
+def _diagonal_attention(
+    q_BATD: jax.Array,
+    k_BATD: jax.Array,
+    v_BATD: jax.Array,
+    segments_BT: jax.Array,
+    radius: int,
+    causal: bool,
+) -> jax.Array:
+    """Scores one distance at a time, as an elementwise product with the shifted keys."""
+    length, after = q_BATD.shape[2], 0 if causal else radius
+    q, k, v = (x.swapaxes(1, 2).astype(jnp.float32) for x in (q_BATD, k_BATD, v_BATD))
+
+    def shifted(x: jax.Array, fill: int = 0) -> list[jax.Array]:
+        x = jnp.pad(x, ((0, 0), (radius, after), *[(0, 0)] * (x.ndim - 2)), constant_values=fill)
+        return [x[:, start : start + length] for start in range(radius + 1 + after)]
+
+    scores_WBTA = [
+        jnp.where((segments == segments_BT)[..., None], (q * keys).sum(-1), _LOWEST)
+        for keys, segments in zip(shifted(k), shifted(segments_BT, -1), strict=True)
+    ]
+    weights = jax.nn.softmax(jnp.stack(scores_WBTA), axis=0)
+    out_BTAD = sum(w[..., None] * values for w, values in zip(weights, shifted(v), strict=True))
+    return jnp.swapaxes(out_BTAD, 1, 2).astype(v_BATD.dtype)

@@ -89,8 +89,10 @@ _contract_bfloat16.defvjp(_forward, _backward)
 def _float32_product(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
     """Left alone, XLA spends as long transposing for a weight's gradient as multiplying."""
     a_axes, b_axes, out_axes = _axes(equation)
-    if a_axes[:-1] != b_axes[:-1] or set(out_axes) != {a_axes[-1], b_axes[-1]}:
+    if a_axes[-1] not in out_axes:
         return _einsum(equation, a, b)
+    if a_axes[:-1] != b_axes[:-1] or len(out_axes) > 2:
+        return _product_on_cpu(equation, a, b)
     a, b = (cpu_barrier(x.reshape(-1, x.shape[-1])) for x in (a, b))
     out = cpu_barrier(_einsum("ki,ko->io", a, b))
     return out if out_axes[0] == a_axes[-1] else out.T

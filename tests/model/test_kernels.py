@@ -13,6 +13,7 @@ from encoder_jax.training.mesh import create_mesh
 from support import assert_close, small
 
 REACHES = [Reach(False, None), Reach(True, None), Reach(False, 9), Reach(True, 9)]
+NEAR = [Reach(False, 2), Reach(True, 2)]  # A CPU takes these one diagonal at a time.
 
 
 def operands(rows, length, heads=2, size=8):
@@ -43,7 +44,7 @@ def jax_attention(q, k, v, segments, reach):
 
 
 @pytest.mark.parametrize("length", [20, 150])  # Dense, and in bands that do not divide the length.
-@pytest.mark.parametrize("reach", REACHES, ids=str)
+@pytest.mark.parametrize("reach", [*REACHES, *NEAR], ids=str)
 def test_xla_attention_equals_jaxs_own(reach, length):
     inputs = operands(2, length)
     assert_close(
@@ -53,14 +54,13 @@ def test_xla_attention_equals_jaxs_own(reach, length):
     )
 
 
-def test_bfloat16_attention_is_as_close_as_its_rounding_allows():
+@pytest.mark.parametrize("reach", [REACHES[2], NEAR[0]], ids=str)
+def test_bfloat16_attention_is_as_close_as_its_rounding_allows(reach):
     q, k, v, segments, cotangent = operands(2, 150)
     q, k, v, cotangent = (x.astype(jnp.bfloat16) for x in (q, k, v, cotangent))
-    got = with_gradients(xla_attention, REACHES[2], q, k, v, segments, cotangent)
+    got = with_gradients(xla_attention, reach, q, k, v, segments, cotangent)
     q, k, v, cotangent, got = jax.tree.map(np.float32, (q, k, v, cotangent, got))
-    assert_close(
-        got, with_gradients(jax_attention, REACHES[2], q, k, v, segments, cotangent), 0.015
-    )
+    assert_close(got, with_gradients(jax_attention, reach, q, k, v, segments, cotangent), 0.015)
 
 
 @pytest.mark.parametrize("length", [128, 384])  # One block and the fused backward pass; several.
