@@ -54,6 +54,8 @@ class Study:
     learning_rates: Sequence[float] = ()  # If empty, the config's is used without a search.
     seeds: int = 3
     claims: Sequence[Claim] = ()
+    # At other budgets, the learning rate that was found falls with FLOPs to this power.
+    rate_exponent: float = 0.32
 
     def __post_init__(self) -> None:
         for name in "arms", "budgets", "primary", "seeds":
@@ -78,6 +80,7 @@ class Study:
         rates = list(self.learning_rates)
         rising = len(rates) >= 3 and rates == sorted(set(rates))
         require(rising or not rates, "learning_rates", rates, "three or more, rising")
+        require(0 <= self.rate_exponent <= 1, "rate_exponent", self.rate_exponent, "from 0 to 1")
         for claim in self.claims:
             self._check(claim)
 

@@ -62,6 +62,8 @@ def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
         sections += [f"## {budget}", tables.scores(schedule, budget)]
         sections.append(tables.probe_choices(schedule, budget))
     sections += [f"## The search, at {schedule.study.first_budget}", tables.search(schedule)]
+    if len(schedule.study.budgets) > 1:
+        sections.append(tables.learning_rates(schedule))
     after = rest.partition(END)[2] or "\n"
     return {
         readme.name: f"{before.rstrip()}\n\n{block}{after}",

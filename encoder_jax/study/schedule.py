@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from encoder_jax import paths
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study, load
@@ -49,7 +51,12 @@ class Schedule:
         sweeps = self.sweeps(arm)
         if any(sweep.best is None for sweep in sweeps):
             return None
-        return self._run(arm, budget, seed, _winners(sweeps))
+        chosen, first = _winners(sweeps), self.study.first_budget
+        if LEARNING_RATE in chosen and budget != first:
+            growth = self.nominal(arm, budget).flops / self.nominal(arm, first).flops
+            rate = self._peak(sweeps[0]) / growth**self.study.rate_exponent
+            chosen[LEARNING_RATE] = float(f"{rate:.2g}")
+        return self._run(arm, budget, seed, chosen)
 
     def nominal(self, arm: str, budget: str) -> Run:
         """A run with the arm's settings as they are before any search."""
@@ -114,6 +121,19 @@ class Schedule:
                 return Sweep(setting, trials, best)
             beyond = float(f"{grid[best] ** 2 / grid[-2 if best else 1]:.2g}")
             grid = sorted([*grid, beyond])
+
+    def _peak(self, sweep: Sweep) -> float:
+        """Of a parabola through the best rate and its neighbours, on a log scale.
+
+        A near tie would otherwise carry a whole step of the grid into every budget.
+        """
+        best = sweep.best or 0
+        around = sweep.trials[max(0, best - 1) : best + 2]
+        scores = np.array([self.validation(run) for _, run in around], float)
+        if len(around) < 3 or not np.isfinite(scores).all():
+            return float(sweep.trials[best][0])
+        square, linear, _ = np.polyfit(np.log([rate for rate, _ in around]), scores, 2)
+        return math.exp(-linear / (2 * square))
 
     def _run(self, arm: str, budget: str, seed: int, chosen: dict[str, Any]) -> Run:
         key = repr((arm, budget, seed, chosen))

@@ -67,6 +67,14 @@ def search(schedule: Schedule) -> str:
     return _table(["", "Setting", "Value: primary metric on validation data", ""], lines)
 
 
+def learning_rates(schedule: Schedule) -> str:
+    budgets, lines = schedule.study.budgets, []
+    for arm in schedule.study.arms:
+        runs = (schedule.main_run(arm, budget, 0) for budget in budgets)
+        lines.append([arm, *(f"{r.config.optimizer.learning_rate:g}" if r else "…" for r in runs)])
+    return _table(["Learning rate", *budgets], lines)
+
+
 def probe_choices(schedule: Schedule, budget: str) -> str:
     evaluations, lines = schedule.study.evaluations_at(budget), []
     names = [name for name, own in evaluations.items() if isinstance(own, Probe)]

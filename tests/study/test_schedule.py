@@ -38,6 +38,30 @@ def test_the_grid_grows_until_its_best_is_inside(tmp_path, peak, tried, chosen):
     assert ("at the edge" in tables.search(plan)) == (peak == 1)
 
 
+BUDGETS = {"short": Budget({"steps": 10}), "long": Budget({"steps": 160})}
+
+
+@pytest.mark.parametrize(
+    ("peak", "exponent", "short", "long"),
+    [(2.8e-3, 0.5, 2e-3, 7e-4), (2.9e-3, 0.5, 4e-3, 7.25e-4), (2.8e-3, 0, 2e-3, 2.8e-3)],
+)
+def test_a_longer_run_gets_a_lower_rate_whichever_side_of_a_tie_won(
+    tmp_path, peak, exponent, short, long
+):
+    plan = schedule(tmp_path, learning_rates=RATES, budgets=BUDGETS, rate_exponent=exponent)
+    pretend(plan, lambda run: 0.9 - math.log(rate(run) / peak) ** 2 / 1e4)
+    assert rate(plan.main_run("a", "short", 0)) == short
+    assert rate(plan.main_run("a", "long", 0)) == pytest.approx(long, rel=0.01)
+    assert f"| a | {short} | {rate(plan.main_run('a', 'long', 0))} |" in tables.learning_rates(plan)
+
+
+@pytest.mark.parametrize(("most", "long"), [(3e-3, 5e-4), (1, 8e-3)])
+def test_a_rate_at_the_edge_or_beside_a_diverged_one_is_carried_as_it_is(tmp_path, most, long):
+    plan = schedule(tmp_path, learning_rates=RATES, budgets=BUDGETS, rate_exponent=0.5)
+    pretend(plan, lambda run: None if rate(run) > most else rate(run))
+    assert rate(plan.main_run("a", "long", 0)) == long
+
+
 def test_a_later_sweep_starts_from_the_winner_and_a_diverged_trial_loses(tmp_path):
     arm = Arm({}, search={"objective.mask_rate": [0.1, 0.15, 0.4]})
     plan = schedule(tmp_path, learning_rates=RATES, arms={"a": arm})
