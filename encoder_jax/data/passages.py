@@ -13,6 +13,7 @@ from encoder_jax.data import corpus, documents, text
 from encoder_jax.data.labelled.columns import simple
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults
+from encoder_jax.data.records import checked_text, json_records, parquet_records
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log, progress_bar
 
@@ -89,9 +90,9 @@ class Passages:
                 f"{', '.join(f'{name!r:.30}' for name in [*record][:20]) or 'none'}. `embed` and "
                 "`index` take another name with --text-column."
             )
-        body = documents.checked_text(record[field], field, where).strip()
+        body = checked_text(record[field], field, where).strip()
         if "title" in names and not self._field and record[names["title"]]:
-            title = documents.checked_text(record[names["title"]], "title", where)
+            title = checked_text(record[names["title"]], "title", where)
             body = f"{title.strip()} {body}".strip()
         given = next((record[names[key]] for key in _ID_FIELDS if key in names), number)
         return Passage(checked_id(given, where), body, where)
@@ -108,9 +109,9 @@ def records(path: paths.Path, named: Sequence[str]) -> Iterator[tuple[str, Mappi
     with text.open_bytes(path) as file:
         head = text.peek(file, 64)
         if head.startswith(b"PAR1") or suffix == ".parquet":
-            yield from documents.parquet_records(file, name)
+            yield from parquet_records(file, name)
         elif documents.is_json(path, head):
-            yield from documents.json_records(text.decode_lines(file, name), name)
+            yield from json_records(text.decode_lines(file, name), name)
         else:
             for number, line in text.decode_lines(file, name):
                 if line.strip():

@@ -7,8 +7,9 @@ from typing import Any
 
 from encoder_jax import paths
 from encoder_jax.data import passages, text
-from encoder_jax.data.documents import JSON_SUFFIXES, checked_text, json_records, suffix
+from encoder_jax.data.documents import JSON_SUFFIXES, suffix
 from encoder_jax.data.labelled.columns import simple
+from encoder_jax.data.records import checked_text, json_records
 from encoder_jax.errors import UserError
 
 _TEXT_FIELDS = ("text", "context", "query")

@@ -10,7 +10,8 @@ from typing import Any
 
 from encoder_jax import paths
 from encoder_jax.data.corpus import Shard, Source, describe_files, find_files, read_files
-from encoder_jax.data.documents import DataConfig, find_field
+from encoder_jax.data.documents import DataConfig
+from encoder_jax.data.records import find_field
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log, native_stderr_silenced
 

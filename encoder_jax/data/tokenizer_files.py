@@ -8,7 +8,8 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from encoder_jax import downloads, paths
-from encoder_jax.data import documents, text
+from encoder_jax.data import text
+from encoder_jax.data.records import parse_json
 from encoder_jax.data.tokenizer import SPELLINGS, Tokenizer
 from encoder_jax.errors import UserError
 
@@ -97,7 +98,7 @@ def _read(path: paths.Path) -> list[str]:
 
 def _read_object(path: paths.Path) -> dict[str, Any]:
     try:
-        value = documents.parse_json("\n".join(_read(path)), str(path))
+        value = parse_json("\n".join(_read(path)), str(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):

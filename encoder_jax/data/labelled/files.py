@@ -12,6 +12,7 @@ from encoder_jax.data.labelled.conll import is_conll, read_conll
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults, Row
 from encoder_jax.data.labelled.squad import read_squad
+from encoder_jax.data.records import json_records, parquet_records, parse_json
 from encoder_jax.errors import UserError
 
 _SPLIT_WORDS = {"train": "train(ing)?", "dev": "dev|val(id(ation)?)?|testa", "test": "testb?"}
@@ -67,7 +68,7 @@ def read_rows(
     with text.open_bytes(path) as file:
         head = text.peek(file, 4096)
         if head.startswith(b"PAR1") or suffix == ".parquet":
-            yield from (Row(*record) for record in documents.parquet_records(file, name, held=True))
+            yield from (Row(*record) for record in parquet_records(file, name, held=True))
             return
     is_json = suffix in documents.JSON_SUFFIXES or documents.opens_an_object(head)
     # All of a JSON file may be on one line.
@@ -89,7 +90,7 @@ def read_rows(
 def _read_json(lines: list[str], name: str) -> Iterator[Row]:
     """JSON Lines, an array of objects, or SQuAD."""
     try:
-        whole = documents.parse_json("\n".join(lines), name)
+        whole = parse_json("\n".join(lines), name)
     except json.JSONDecodeError as error:
         is_array = error.doc[:4096].lstrip().startswith("[")
         if is_array or (error.msg != "Extra data" and error.lineno > 1):
@@ -104,4 +105,4 @@ def _read_json(lines: list[str], name: str) -> Iterator[Row]:
                 raise UserError(f"{name}, item {number} is not a JSON object.")
             yield Row(f"{name}, item {number}", item)
     else:
-        yield from (Row(*record) for record in documents.json_records(enumerate(lines, 1), name))
+        yield from (Row(*record) for record in json_records(enumerate(lines, 1), name))

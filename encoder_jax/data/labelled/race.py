@@ -7,8 +7,9 @@ import tarfile
 from collections.abc import Iterable, Iterator
 
 from encoder_jax import paths
-from encoder_jax.data import documents, text
+from encoder_jax.data import text
 from encoder_jax.data.labelled.examples import Row
+from encoder_jax.data.records import parse_json
 from encoder_jax.errors import UserError
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
@@ -33,7 +34,7 @@ def read_race(path: paths.Path, split: str) -> Iterator[Row]:
             passages = [item for item in passages if f"/{split}/" in item[0]]
     for where, content in passages:
         try:
-            passage = documents.parse_json(content, where)
+            passage = parse_json(content, where)
         except json.JSONDecodeError as error:
             raise UserError(f"{where} is not valid JSON: {error}.") from None
         yield from questions_of(Row(where, passage))
