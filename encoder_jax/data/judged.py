@@ -14,7 +14,7 @@ from encoder_jax.data.labelled.benchmarks import TASKS
 from encoder_jax.data.labelled.columns import BOOKKEEPING, simple
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults, Row
-from encoder_jax.data.labelled.source import Reading
+from encoder_jax.data.labelled.source import Reading, checked_reading
 from encoder_jax.data.passages import TABLES, TEXT_FIELDS, Passages, beir_file, by_id
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
@@ -88,7 +88,8 @@ class JudgedSource:
     """A BEIR folder, a file of pairs, or a folder with such a file for each split."""
 
     def __init__(self, data: paths.PathLike, reading: Reading | None = None):
-        self.name, self._path, self._reading = str(data), paths.existing(data), reading or Reading()
+        self.name, self._path = str(data), paths.existing(data)
+        self._reading = checked_reading(reading)
         if self._reading.only or self._reading.option_columns:
             raise UserError("--only and --option-column do not apply to queries and passages.")
         self._is_beir = self._path.is_dir() and (self._path / "qrels").is_dir()

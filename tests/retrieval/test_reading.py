@@ -159,3 +159,8 @@ def test_a_column_of_labels_is_not_overlooked(tmp_path, caplog):
 def test_a_table_with_one_column(tmp_path, content):
     (tmp_path / "a.csv").write_text(content)
     assert [passage.text for passage in Passages(tmp_path / "a.csv")] == ["a\nb", "c; d"]
+
+
+def test_reading_options_in_a_dictionary_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"must be an encoder_jax\.Reading"):
+        JudgedSource(tmp_path, {"header": False})

@@ -14,6 +14,7 @@ from encoder_jax.data.labelled.examples import Dataset, Example, Faults, Row
 from encoder_jax.data.labelled.tidying import tidied
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
+from encoder_jax.settings import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +34,17 @@ class Reading:
         return Columns(*((names,) if isinstance(names, str) else tuple(names) for names in given))
 
 
+def checked_reading(reading: Reading | None) -> Reading:
+    valid = reading is None or isinstance(reading, Reading)
+    require(valid, "reading", reading, "an encoder_jax.Reading")
+    return reading or Reading()
+
+
 class Source:
     """A file, a folder of splits, or `tfds:NAME`."""
 
     def __init__(self, task: TaskSpec, data: paths.PathLike, reading: Reading | None = None):
-        self.task, self.name, self.reading = task, str(data), reading or Reading()
+        self.task, self.name, self.reading = task, str(data), checked_reading(reading)
         self._tfds = self.name.removeprefix("tfds:") if self.name.startswith("tfds:") else None
         self._path = paths.resolve(data) if self._tfds else paths.existing(data)
         if task.kind in RANKING:
