@@ -92,10 +92,15 @@ def test_bfloat16_products_and_their_gradients_are_summed_in_float32():
     )
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize(
-    "equation", ["baqd,bakd->baqk", "banqk,bankd->banqd", "batd,aod->bato", "bke,ve->bkv"]
+    "equation",
+    [
+        *("baqd,bakd->baqk", "banqk,bankd->banqd", "baqk,baqd->bakd", "batd,aod->bato"),
+        *("bke,ve->bkv", "bte,eo->bto", "be,eo->bo"),
+    ],
 )
-def test_rearranged_products_equal_numpys(equation):
+def test_rearranged_products_equal_numpys(equation, dtype):
     sizes = dict(zip("banqkdtoev", (2, 3, 2, 7, 5, 4, 6, 9, 3, 11), strict=True))
     rng, (first, second, out) = np.random.default_rng(0), re.split(",|->", equation)
     a, b, g = (
@@ -104,7 +109,7 @@ def test_rearranged_products_equal_numpys(equation):
     )
 
     def run(a, b):
-        value, pull = jax.vjp(lambda a, b: contract(equation, a, b, "bfloat16"), a, b)
+        value, pull = jax.vjp(lambda a, b: contract(equation, a, b, dtype), a, b)
         return [value, *pull(g)]
 
     backward = (
