@@ -142,9 +142,9 @@ class ZeroShot(_OnBenchmark):
         return (_some(dataset, self.examples or len(dataset.examples)),)
 
     def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
-        pretrained, (dataset,) = subject.open(), data
-        if not (model := _language_model(subject, pretrained)):
+        if not (pretrained := _language_model(subject)):
             return None
+        model, (dataset,) = Model(pretrained, devices=jax.local_devices()), data
         scores = metrics.score(dataset, evaluating.predict(model, dataset))
         return {"metrics": scores, "chance": 0.5 * (dataset.task.kind == "minimal_pair")}
 
@@ -160,18 +160,18 @@ class Copying(Evaluation):
         at_least(4, self, "Copying's ", "examples", "words")
 
     def score(self, subject: Subject, data: tuple[Dataset, ...]) -> dict[str, Any] | None:
-        pretrained = subject.open()
-        if not (model := _language_model(subject, pretrained)):
+        if not (pretrained := _language_model(subject)):
             return None
+        model = Model(pretrained, devices=jax.local_devices())
         template = Template(pretrained.tokenizer, model.config.max_length)
         repeats = copying.draw(template, self.examples, self.words)
         # Naming any word of the first run takes no skill at copying.
         return {"metrics": {"accuracy": copying.accuracy(model, repeats)}, "chance": 1 / self.words}
 
 
-def _language_model(subject: Subject, pretrained: Pretrained) -> Model | None:
-    able = pretrained.architecture.language and not subject.lifted
-    return Model(pretrained, devices=jax.local_devices()) if able else None
+def _language_model(subject: Subject) -> Pretrained | None:
+    pretrained = None if subject.lifted else subject.open()
+    return pretrained if pretrained and pretrained.architecture.language else None
 
 
 def _reported(source: Source) -> Dataset:

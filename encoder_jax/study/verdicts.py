@@ -12,6 +12,8 @@ from encoder_jax.study.results import Result, section
 from encoder_jax.study.schedule import Schedule
 
 CONFIDENCE = 0.95
+# In points. Seeds that each get one example right agree exactly, which no interval doubts.
+_LEAST_LEAD = 0.1
 
 
 class Cell(NamedTuple):
@@ -27,7 +29,8 @@ class Cell(NamedTuple):
 
     @property
     def at_floor(self) -> bool:
-        return not interval(self.scores - self.floor)[0] > 0
+        lead = self.scores - self.floor
+        return not (interval(lead)[0] > 0 and lead.mean() >= _LEAST_LEAD)
 
 
 class Verdict(NamedTuple):

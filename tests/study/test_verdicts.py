@@ -38,6 +38,7 @@ def test_the_interval_is_scipys(differences):
         ((0.6, 0.6, 0.6), (0.5, 0.59, 0.58), (0.1, 0.1, 0.1), "not resolved at this scale"),
         ((0.3, 0.3, 0.3), (0.2, 0.2, 0.2), (0.3, 0.29, 0.31), "no better than untrained"),
         ((0.04, 0.04, 0.04), (0.02, 0.02, 0.02), (0, 0, 0), "no better than untrained"),  # Chance.
+        ((0.1005, 0.1005, 0.1005), (0.1, 0.1, 0.1), (0.1, 0.1, 0.1), "no better than untrained"),
     ],
 )
 def test_the_rule(tmp_path, a, b, untrained, outcome):
