@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -15,6 +15,7 @@ from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
 from encoder_jax.study.schedule import Schedule
 
 _ACROSS, _MARKERS, _GREY = 3, "osD^v", "0.45"
+_COLOURS = [name for name in TABLEAU_COLORS if name != "tab:gray"]  # Grey is the control's.
 _AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
 
 
@@ -100,8 +101,7 @@ def _seeds(
 def _colour(schedule: Schedule, row: str) -> Any:
     if row == CONTROL:
         return _GREY
-    palette = matplotlib.colormaps["tab10"]
-    return palette(list(schedule.study.arms).index(row.removesuffix(LIFTED)) % palette.N)
+    return _COLOURS[list(schedule.study.arms).index(row.removesuffix(LIFTED)) % len(_COLOURS)]
 
 
 def _style(row: str) -> Any:

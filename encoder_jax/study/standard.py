@@ -78,11 +78,11 @@ def generation(scale: str) -> dict[str, Evaluation]:
 
 
 def finetuned(scale: str, *names: str) -> dict[str, Evaluation]:
-    """Any of NER, SST-2, MRPC and SQuAD. Every arm gets the same settings."""
+    """Any of NER, SST-2, STS-B and SQuAD. Every arm gets the same settings."""
     tasks = {
         "NER": ("conll2003", "conll2003", 3),
         "SST-2": ("sst2", "glue", 1),
-        "MRPC": ("mrpc", "glue", 3),
+        "STS-B": ("stsb", "glue", 3),
         "SQuAD": ("squad", "squad", 1),
     }
     found: dict[str, Evaluation] = {}
