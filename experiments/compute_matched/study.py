@@ -49,14 +49,14 @@ def claims(least: str, most: str) -> list[Claim]:
     recent = "classification, {} (Gisserot-Boukhlef et al. 2025)".format
     spans, texts = "tuned SQuAD", "tuned SST-2"
     at_most = [
-        ("MLM wins representations", "MLM", "causal", "primary", "MNLI, 83.9 to 82.1 (BERT)"),
+        ("MLM wins representations", "MLM", "causal", "primary", "MNLI, 83.9 vs 82.1 (BERT)"),
         ("…with the mask lifted", "MLM", "causal lifted", "primary", ""),
-        ("…when fine-tuned", "MLM", "causal", spans, "SQuAD, 87.9 to 77.8 (BERT)"),
-        ("…with the mask lifted", "MLM", "causal lifted", texts, recent("87.0 to 83.6")),
-        ("RTD beats MLM", "RTD", "MLM", "primary", "GLUE, 79.9 to 75.1 (ELECTRA-small)"),
+        ("…when fine-tuned", "MLM", "causal", spans, "SQuAD, 87.9 vs 77.8 (BERT)"),
+        ("…with the mask lifted", "MLM", "causal lifted", texts, recent("87.0 vs 83.6")),
+        ("RTD beats MLM", "RTD", "MLM", "primary", "GLUE, 79.9 vs 75.1 (ELECTRA-small)"),
         ("…when fine-tuned", "RTD", "MLM", texts, "the same"),
         ("Causal first helps MLM", "causal then MLM", "MLM", "primary", ""),
-        ("…when fine-tuned", "causal then MLM", "MLM", texts, recent("87.9 to 87.0")),
+        ("…when fine-tuned", "causal then MLM", "MLM", texts, recent("87.9 vs 87.0")),
         ("Causal wins generation", "causal", "MLM", "LAMBADA mrr", "yes (Ettin)"),
         ("…and grammar", "causal", "MLM", "BLiMP", ""),
         ("…and copying", "causal", "MLM", "copying", ""),

@@ -13,18 +13,18 @@ GENERATOR = {
 WETTIG, ELECTRA = "MNLI {} (Wettig et al.)", "GLUE {} (ELECTRA)"
 CLAIMS = [
     ("5% is too few", "MLM 15%", "MLM 5%", ""),
-    ("40% beats 15%", "MLM 40%", "MLM 15%", WETTIG.format("84.3 to 83.7, in large models only")),
-    ("80% is too much", "MLM 40%", "MLM 80%", WETTIG.format("84.5 to 80.8, with masks only")),
+    ("40% beats 15%", "MLM 40%", "MLM 15%", WETTIG.format("84.3 vs 83.7, in large models only")),
+    ("80% is too much", "MLM 40%", "MLM 80%", WETTIG.format("84.5 vs 80.8, with masks only")),
     ("More targets help", "MLM 40%", "40% corrupt 15% scored", "yes (Wettig et al.)"),
     ("More damage hurts", "MLM 15%", "40% corrupt 15% scored", "yes (Wettig et al.)"),
     ("Causal LM gains from its targets", "causal", "causal 15% scored", ""),
     ("At equal targets, both sides win", "MLM 15%", "causal 15% scored", ""),
-    ("80/10/10 helps", "MLM 15%", "mask only", "no: " + WETTIG.format("83.7 to 84.2")),
+    ("80/10/10 helps", "MLM 15%", "mask only", "no: " + WETTIG.format("83.7 vs 84.2")),
     ("Spans help", "spans", "MLM 15%", "yes (SpanBERT)"),
-    ("Hiding [MASK] helps", "Replace-MLM", "MLM 15%", ELECTRA.format("82.4 to 82.2")),
-    ("Scoring all tokens helps", "All-Tokens MLM", "Replace-MLM", ELECTRA.format("84.3 to 82.4")),
-    ("…in RTD too", "RTD", "RTD 15%", ELECTRA.format("85.0 to 82.4")),
-    ("RTD beats MLM", "RTD", "MLM 15%", ELECTRA.format("85.0 to 82.2")),
+    ("Hiding [MASK] helps", "Replace-MLM", "MLM 15%", ELECTRA.format("82.4 vs 82.2")),
+    ("Scoring all tokens helps", "All-Tokens MLM", "Replace-MLM", ELECTRA.format("84.3 vs 82.4")),
+    ("…in RTD too", "RTD", "RTD 15%", ELECTRA.format("85.0 vs 82.4")),
+    ("RTD beats MLM", "RTD", "MLM 15%", ELECTRA.format("85.0 vs 82.2")),
 ]
 
 
