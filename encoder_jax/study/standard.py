@@ -90,7 +90,7 @@ def finetuned(scale: str, *names: str) -> dict[str, Evaluation]:
         task, data, epochs = tasks[name]
         own: dict[str, Any] = {
             "smoke": {"steps": 2},
-            "cpu": {"epochs": epochs, "optimizer.learning_rate": 1e-3},
+            "cpu": {"epochs": epochs, "optimizer.learning_rate": 3e-3},
         }
         settings: dict[str, Any] = {"model.dtype": config(scale)["model.dtype"]}
         # A causal model's first token has seen nothing, and its last is not a masked model's best.
