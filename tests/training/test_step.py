@@ -57,10 +57,10 @@ def reference(case):
     ("case", "shape", "passes"),
     [
         pytest.param("mlm", (8, 1, 1), 1, marks=pytest.mark.slow),
-        ("mlm", (1, 8, 1), 1),
-        ("mlm", (1, 1, 8), 1),
+        pytest.param("mlm", (1, 8, 1), 1, marks=pytest.mark.slow),
+        pytest.param("mlm", (1, 1, 8), 1, marks=pytest.mark.slow),
         pytest.param("mlm", (1, 1, 1), 4, marks=pytest.mark.slow),
-        ("mlm", (8, 1, 1), 2),
+        pytest.param("mlm", (8, 1, 1), 2, marks=pytest.mark.slow),
         ("rtd", (2, 2, 2), 2),
         pytest.param("causal", (2, 2, 2), 1, marks=pytest.mark.slow),
         ("dropout", (2, 2, 2), 2),
