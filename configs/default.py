@@ -59,6 +59,8 @@ def get_config() -> ConfigDict:
     objective.selection = "token"  # token, word, span
     objective.mean_span = 3.8  # In words. Lengths are geometric.
     objective.pairs = "none"  # none, next_sentence, sentence_order
+    # Above 0, mlm also asks of each visible token whether its document shows it a second time.
+    objective.duplicate_weight = 0.0
     objective.generator_width = 0.25  # RTD's generator, relative to the model.
     objective.generator_depth = 1.0
     objective.embeddings = "shared"  # disentangled keeps RTD's gradient off the generator's tables.

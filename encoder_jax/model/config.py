@@ -100,7 +100,7 @@ class EncoderConfig:
 class HeadConfig:
     """A head that scores vectors: an optional hidden layer, then a linear map to the labels."""
 
-    kind: Literal["classification", "tagging", "span", "choice", "rtd", "pair"]
+    kind: Literal["classification", "tagging", "span", "choice", "rtd", "pair", "duplicate"]
     labels: tuple[str, ...]
     # "tokens" scores every position. "pooler" is the class token through the encoder's pooler.
     pooling: Literal["tokens", "first", "pooler", "mean", "last"] = "tokens"
@@ -114,3 +114,4 @@ class HeadConfig:
 
 RTD_HEAD = HeadConfig("rtd", ("replaced",), hidden="gelu", loss="sigmoid")
 PAIR_HEAD = HeadConfig("pair", ("follows", "does not follow"), pooling="pooler")
+DUPLICATE_HEAD = HeadConfig("duplicate", ("occurs again",), loss="sigmoid")

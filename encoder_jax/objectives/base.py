@@ -25,6 +25,7 @@ class ObjectiveConfig:
     selection: Literal["token", "word", "span"] = "token"
     mean_span: float = 3.8
     pairs: Literal["none", "next_sentence", "sentence_order"] = "none"
+    duplicate_weight: float = 0.0
     generator_width: float = 0.25
     generator_depth: float = 1.0
     embeddings: Literal["shared", "disentangled"] = "shared"
@@ -34,6 +35,7 @@ class ObjectiveConfig:
     def __post_init__(self) -> None:
         fractions(self, "objective.", "mask_rate", "mask_share", "random_share")
         at_least(1, self, "objective.", "mean_span")
+        at_least(0, self, "objective.", "duplicate_weight")
         for name in "mask_rate", "generator_width", "generator_depth", "rtd_weight":
             require(getattr(self, name) > 0, f"objective.{name}", getattr(self, name), "above 0")
         shares = self.mask_share + self.random_share

@@ -1,13 +1,17 @@
-"""Masked language modelling, with an optional next-sentence or sentence-order loss."""
+"""Masked language modelling, with optional losses on sentence pairs and on duplicate tokens."""
 
 import dataclasses
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
 
-from encoder_jax.batch import Batch, Vocabulary
+from encoder_jax.batch import Batch, Inputs, Vocabulary
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, Network, cost
-from encoder_jax.model.config import PAIR_HEAD
+from encoder_jax.model.config import DUPLICATE_HEAD, PAIR_HEAD
 from encoder_jax.model.layers import Keys, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives import masking
@@ -25,11 +29,20 @@ class MaskedLM(Objective):
 
     @property
     def weights(self) -> dict[str, float]:
-        return {"token_loss": 1.0, "pair_loss": 1.0} if self.has_pairs else {"token_loss": 1.0}
+        optional = {
+            "pair_loss": float(self.has_pairs),
+            "duplicate_loss": self.config.duplicate_weight,
+        }
+        return {"token_loss": 1.0} | {name: weight for name, weight in optional.items() if weight}
 
     @property
     def architecture(self) -> Architecture:
         return Architecture(self.model, language=True, heads=(PAIR_HEAD,) if self.has_pairs else ())
+
+    def build(self, rngs: nnx.Rngs) -> Network:
+        kept = self.architecture
+        extra = (DUPLICATE_HEAD,) if self.config.duplicate_weight else ()
+        return dataclasses.replace(kept, heads=kept.heads + extra).build(rngs)
 
     def prepare(self, batch: Batch, keys: jax.Array) -> Example:
         return masking.mask_batch(batch, keys, self.config, self.vocabulary)
@@ -50,10 +63,30 @@ class MaskedLM(Objective):
             logits = network.label_logits("pair", hidden_BTH[:, 0])
             terms["pair_loss"] = Term.over(token_loss(logits, example.pair_labels), real_B)
             terms["pair_accuracy"] = Term.over(logits.argmax(-1) == example.pair_labels, real_B)
+        if self.config.duplicate_weight:
+            asked_BT, duplicated_BT = duplicates(example.inputs, self.vocabulary)
+            logits = network.label_logits("duplicate", hidden_BTH)[..., 0]
+            loss_BT = optax.sigmoid_binary_cross_entropy(logits, duplicated_BT)
+            terms["duplicate_loss"] = Term.over(loss_BT, asked_BT)
         return terms
 
     def slots(self, length: int) -> int:
         return masking.slot_count(self.config.mask_rate, length)
 
     def flops(self, length: int) -> int:
-        return super().flops(length) + self.has_pairs * cost.label_head_flops(self.model, PAIR_HEAD)
+        pair = self.has_pairs * cost.label_head_flops(self.model, PAIR_HEAD)
+        asked = length if self.config.duplicate_weight else 0
+        duplicate = asked * cost.label_head_flops(self.model, DUPLICATE_HEAD)
+        return super().flops(length) + pair + duplicate
+
+
+def duplicates(inputs: Inputs, vocabulary: Vocabulary) -> tuple[jax.Array, jax.Array]:
+    """The positions that show an ordinary token, and those whose document shows theirs again.
+
+    Comparing two texts needs attention from a word to its copy. A small model takes very long to
+    find that through masked tokens, and finds it in a few hundred steps when asked outright.
+    """
+    tokens, segments = inputs.tokens, inputs.segments
+    same_BTT = (tokens[:, :, None] == tokens[:, None]) & (segments[:, :, None] == segments[:, None])
+    ordinary_BT = (segments > 0) & ~jnp.isin(tokens, np.array(vocabulary.special))
+    return ordinary_BT, ordinary_BT & (same_BTT.sum(-1) > 1)

@@ -51,7 +51,7 @@ class Bench:
         if run.objectives() != run.identity["objectives"]:
             raise UserError(f"The objective of {run.arm} was edited. Run the command again.")
         began = time.monotonic()
-        outcome: Result = {"data": self.fingerprints(run), "code": _version()}
+        outcome: Result = {"data": self.fingerprints(run), "code": code_version()}
         try:
             self._train_and_score(run, outcome)
         except Diverged as error:
@@ -126,7 +126,7 @@ def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool])
 
 
 @functools.cache
-def _version() -> dict[str, Any]:
+def code_version() -> dict[str, Any]:
     """With the commit, if the package is a checkout."""
     version = {"encoder_jax": encoder_jax.__version__, "jax": jax.__version__}
     root = pathlib.Path(encoder_jax.__file__).parents[1]

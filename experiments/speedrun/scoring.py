@@ -1,0 +1,69 @@
+"""Two ways to score a model: quickly, on training data alone, and in full, on the dev sets."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.labelled.benchmarks import find_task
+from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.data.labelled.source import Source, cut
+from encoder_jax.finetuning.labelled import LabelledTuning
+from encoder_jax.finetuning.splits import Splits
+from encoder_jax.study.evaluations import Probe, Subject
+
+# Each task's name for `--task`, its folder and its metric.
+TASKS = {
+    "CoNLL": ("conll2003", "conll2003", "f1"),
+    "UD": ("ud", "ud_english_ewt", "accuracy"),
+    "SST-2": ("sst2", "glue", "accuracy"),
+    "STS-B": ("stsb", "glue", "spearman"),
+    "MRPC": ("mrpc", "glue", "accuracy"),
+    "RTE": ("rte", "glue", "accuracy"),
+}
+RATE, QUICK_RATE, PROBE = "optimizer.learning_rate", 2e-3, "UD probe"
+QUICK: dict[str, dict[str, Any]] = {
+    "CoNLL": {"epochs": 1},
+    "SST-2": {"steps": 600, "pooling": "mean"},
+    "STS-B": {"epochs": 3, "pooling": "mean"},
+}
+_HELD, _SENTENCE_WORDS, _PHRASE_WORDS = 0.2, 10, 3
+
+
+class Scorer:
+    def __init__(self, model: Path | str, data: Path, workdir: Path):
+        self.model, self.data, self.workdir = model, data, workdir
+
+    def quick(self, rate: float) -> dict[str, float]:
+        probe = Probe(*TASKS["UD"][:2])
+        subject = Subject(self.model, 0, lifted=False, searching=True, workdir=self.workdir)
+        return {PROBE: probe.score(subject, probe.read(str(self.data)))["validation"]} | {
+            task: self.on_the_cut(task, own | {RATE: rate}) for task, own in QUICK.items()
+        }
+
+    def on_the_cut(self, task: str, settings: dict[str, Any]) -> float:
+        (train, held), config = training_cut(task, self.data), TuningConfig.of(settings)
+        tuning = LabelledTuning(self.model, Splits.of(train, train, {"": held}, config), config)
+        folder = self.workdir / f"{task}-{paths.fingerprint(settings)[:8]}"
+        return tuning.run(folder, seed=0)["metrics"][TASKS[task][2]]
+
+
+@functools.cache
+def training_cut(task: str, data: Path) -> tuple[Dataset, Dataset]:
+    name, folder, _ = TASKS[task]
+    train, held = cut(Source(find_task(name), data / folder).read("train"), _HELD, "the search")
+    return without_shared_phrases(train, held) if name == "sst2" else (train, held)
+
+
+def without_shared_phrases(train: Dataset, held: Dataset) -> tuple[Dataset, Dataset]:
+    """SST-2 lists each sentence's phrases too, so a plain cut would reward learning by heart."""
+
+    def only(dataset: Dataset, keep: Callable[[str], bool]) -> Dataset:
+        return dataset.with_examples([e for e in dataset.examples if keep(e.texts[0].strip())])
+
+    known = "\n".join(example.texts[0] for example in train.examples)
+    held = only(held, lambda text: len(text.split()) >= _SENTENCE_WORDS and text not in known)
+    hidden = "\n".join(example.texts[0] for example in held.examples)
+    return only(train, lambda text: len(text.split()) < _PHRASE_WORDS or text not in hidden), held
