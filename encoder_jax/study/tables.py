@@ -25,7 +25,7 @@ def scores(schedule: Schedule, budget: str) -> str:
         [row, *_costs(schedule, row, budget), *(_score(schedule, row, budget, c) for c in columns)]
         for row in verdicts.rows(schedule)
     )
-    return _table(["", *_COSTS, *columns], lines)
+    return markdown(["", *_COSTS, *columns], lines)
 
 
 def primary_by_budget(schedule: Schedule) -> str:
@@ -34,7 +34,7 @@ def primary_by_budget(schedule: Schedule) -> str:
         [row, *(_score(schedule, row, budget, PRIMARY) for budget in budgets)]
         for row in verdicts.rows(schedule)
     )
-    return _table([PRIMARY, *budgets], lines)
+    return markdown([PRIMARY, *budgets], lines)
 
 
 def claims(schedule: Schedule) -> str:
@@ -49,7 +49,7 @@ def claims(schedule: Schedule) -> str:
         at = f", {claim.budget}" if claim.budget else ""
         test = f"{claim.better} − {claim.worse}: {claim.metric}{at}"
         lines.append([claim.text, test, each, spread, f"**{outcome}**", claim.published])
-    return _table(["Claim", "Test", "By seed", "95% interval", "Verdict", "Published"], lines)
+    return markdown(["Claim", "Test", "By seed", "95% interval", "Verdict", "Published"], lines)
 
 
 def search(schedule: Schedule) -> str:
@@ -64,7 +64,7 @@ def search(schedule: Schedule) -> str:
                 tried.append(f"**{text}**" if index == sweep.best else text)
             edge = sweep.best in (0, len(tried) - 1) and not isinstance(value, str)
             lines.append([arm, sweep.setting, ", ".join(tried), "at the edge" * edge])
-    return _table(["", "Setting", "Value: primary metric on validation data", ""], lines)
+    return markdown(["", "Setting", "Value: primary metric on validation data", ""], lines)
 
 
 def learning_rates(schedule: Schedule) -> str:
@@ -72,7 +72,7 @@ def learning_rates(schedule: Schedule) -> str:
     for arm in schedule.study.arms:
         runs = (schedule.main_run(arm, budget, 0) for budget in budgets)
         lines.append([arm, *(f"{r.config.optimizer.learning_rate:g}" if r else "…" for r in runs)])
-    return _table(["Learning rate", *budgets], lines)
+    return markdown(["Learning rate", *budgets], lines)
 
 
 def probe_choices(schedule: Schedule, budget: str) -> str:
@@ -82,7 +82,7 @@ def probe_choices(schedule: Schedule, budget: str) -> str:
         seeds = [r.get(section(row), {}) for r in verdicts.by_seed(schedule, row, budget) if r]
         chosen = ([own[name] for own in seeds if name in own] for name in names)
         lines.append([row, *(", ".join(map("{layer} {pooling}".format_map, c)) for c in chosen)])
-    return _table(["Layer and pooling, by seed", *names], lines)
+    return markdown(["Layer and pooling, by seed", *names], lines)
 
 
 def _score(schedule: Schedule, row: str, budget: str, column: str) -> str:
@@ -111,7 +111,7 @@ def _costs(schedule: Schedule, row: str, budget: str) -> list[str]:
     ]
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     def escaped(text: str) -> str:
         return " ".join(text.split()).replace("|", r"\|").replace("<", "&lt;")
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import scoring
 import trials
 
-from encoder_jax import paths
+from encoder_jax import paths, settings
+from encoder_jax.config import presets
+from encoder_jax.training.run_folder import MAY_CHANGE
 
 FORMAT, FORMAT_VERSION = "encoder_jax speedrun result", 1
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -40,12 +42,31 @@ def _quick(label: str, model: dict[str, Any] | str, rate: float) -> Record:
     return Record(label, model, {"tasks": scoring.QUICK, "rate": rate})
 
 
-SEARCH = {
+TRIALS = {
     name: _quick(name, trials.settings(name), scoring.QUICK_RATE)
     for name in (trials.START, *trials.TRIALS)
 }
 # The rate that suits our models is too high for it.
-REFERENCE = {
-    name: _quick(name, BERT_TINY, rate)
-    for name, rate in {"BERT-Tiny at 3e-4": 3e-4, "BERT-Tiny at 1e-3": 1e-3}.items()
+REFERENCE = [_quick(f"BERT-Tiny at {rate:g}", BERT_TINY, rate) for rate in (3e-4, 1e-3)]
+
+
+def _preset(name: str) -> dict[str, Any]:
+    """Without settings at their default, so that a new setting does not outdate a result."""
+    own, usual = (settings.flatten(presets.with_defaults(config)) for config in (name, {}))
+    return {k: v for k, v in own.items() if v != usual.get(k) and not k.startswith(MAY_CHANGE)}
+
+
+_SPEEDRUN = _preset("speedrun")
+MODELS = {
+    "speedrun": _SPEEDRUN,
+    "BERT-Tiny": BERT_TINY,
+    # One step, too small to move a weight.
+    "unpretrained": _SPEEDRUN | {"steps": 1, "flops": 0, "phases": (), scoring.RATE: 1e-30},
 }
+WHOLE_RUN = _quick("speedrun", _SPEEDRUN, scoring.QUICK_RATE)
+FINAL = {
+    (name, task): Record(f"{name} on {task}", model, {"task": task, "rates": scoring.RATES})
+    for name, model in MODELS.items()
+    for task in scoring.TASKS
+}
+EVERY = *TRIALS.values(), *REFERENCE, WHOLE_RUN, *FINAL.values()

@@ -10,7 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import records
+import report
 import scoring
 
 import encoder_jax
@@ -18,7 +20,7 @@ from encoder_jax import runtime
 from encoder_jax.study.running import code_version
 from encoder_jax.training.run_folder import RunFolder
 
-EVERYTHING = records.SEARCH | records.REFERENCE
+EVERYTHING = {record.label: record for record in records.EVERY}
 
 
 def pretrained(record: records.Record, data: Path, workdir: Path) -> tuple[Path | str, dict]:
@@ -36,8 +38,12 @@ def measure(record: records.Record, data: Path, workdir: Path) -> dict[str, Any]
     began, code = time.process_time(), code_version()
     model, outcome = pretrained(record, data, workdir)
     scorer = scoring.Scorer(model, data, workdir / "tuned" / record.model_name)
-    outcome["scores"] = scorer.quick(record.method["rate"])
-    outcome["cuts"] = {t: scoring.training_cut(t, data)[1].fingerprint for t in scoring.QUICK}
+    if task := record.method.get("task"):
+        outcome |= scorer.full(task)
+    else:
+        outcome["scores"] = scorer.quick(record.method["rate"])
+    tasks = [task] if task else scoring.QUICK
+    outcome["cuts"] = {own: scoring.training_cut(own, data)[1].fingerprint for own in tasks}
     seconds = round(time.process_time() - began)
     return outcome | {"dtype": runtime.fastest_dtype(), "code": code, "cpu_seconds": seconds}
 
@@ -47,7 +53,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--workdir", type=Path, default=Path("runs/speedrun"))
     parser.add_argument("--out", type=Path, default=Path(__file__).parent)
-    parser.add_argument("--only", nargs="+", choices=EVERYTHING, default=list(EVERYTHING))
+    parser.add_argument(
+        "--only", nargs="+", choices=EVERYTHING, metavar="NAME", default=list(EVERYTHING)
+    )
     flags = parser.parse_args()
     runtime.keep_freed_memory()
     runtime.log_to_console()
@@ -55,6 +63,8 @@ def main() -> None:
         if not (record := EVERYTHING[name]).read(flags.out):
             runtime.log.info("\nRun: %s.", name)
             record.write(flags.out, measure(record, flags.data.resolve(), flags.workdir.resolve()))
+            jax.clear_caches()
+    report.write(flags.out)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """Two ways to score a model: quickly, on training data alone, and in full, on the dev sets."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import encoder_jax
 from encoder_jax import paths
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import find_task
 from encoder_jax.data.labelled.examples import Dataset
 from encoder_jax.data.labelled.source import Source, cut
+from encoder_jax.errors import Diverged
 from encoder_jax.finetuning.labelled import LabelledTuning
 from encoder_jax.finetuning.splits import Splits
 from encoder_jax.study.evaluations import Probe, Subject
@@ -29,6 +32,7 @@ QUICK: dict[str, dict[str, Any]] = {
     "SST-2": {"steps": 600, "pooling": "mean"},
     "STS-B": {"epochs": 3, "pooling": "mean"},
 }
+RATES, SEEDS = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2), 3
 _HELD, _SENTENCE_WORDS, _PHRASE_WORDS = 0.2, 10, 3
 
 
@@ -43,11 +47,42 @@ class Scorer:
             task: self.on_the_cut(task, own | {RATE: rate}) for task, own in QUICK.items()
         }
 
+    def full(self, task: str) -> dict[str, Any]:
+        """Searches on the cut, and only then tunes on all the training data and scores dev."""
+        name, folder, metric = TASKS[task]
+        tried = search(functools.partial(self.on_the_cut, task), pooled=folder == "glue")
+        chosen, workdir = max(tried, key=_score)["settings"], self.workdir / f"{task}-dev"
+        data = self.data / folder
+        summary = encoder_jax.finetune(self.model, name, data, workdir, chosen, seeds=SEEDS)
+        seeds = [run.get("metrics", {}).get(metric) for run in summary["seeds"]]
+        return {"search": tried, "chosen": chosen, "seeds": seeds, "majority": summary["majority"]}
+
     def on_the_cut(self, task: str, settings: dict[str, Any]) -> float:
         (train, held), config = training_cut(task, self.data), TuningConfig.of(settings)
         tuning = LabelledTuning(self.model, Splits.of(train, train, {"": held}, config), config)
         folder = self.workdir / f"{task}-{paths.fingerprint(settings)[:8]}"
         return tuning.run(folder, seed=0)["metrics"][TASKS[task][2]]
+
+
+def search(score: Callable[[dict[str, Any]], float], pooled: bool) -> list[dict[str, Any]]:
+    """Tries rates until both neighbours of the best are worse, and then the other pooling."""
+
+    def attempt(settings: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {"settings": settings, "score": score(settings)}
+        except Diverged:
+            return {"settings": settings, "score": None}
+
+    shared, tried = {"pooling": "mean"} if pooled else {}, {}
+    best = RATES.index(1e-3)
+    while new := [i for i in (best - 1, best, best + 1) if 0 <= i < len(RATES) and i not in tried]:
+        tried |= {i: attempt(shared | {RATE: RATES[i]}) for i in new}
+        best = max(tried, key=lambda i: _score(tried[i]))
+    return [*tried.values(), *([attempt({RATE: RATES[best]})] if pooled else [])]
+
+
+def _score(attempt: dict[str, Any]) -> float:
+    return -math.inf if attempt["score"] is None else attempt["score"]
 
 
 @functools.cache

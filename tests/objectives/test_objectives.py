@@ -1,3 +1,4 @@
+import collections
 import math
 
 import jax
@@ -6,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from encoder_jax import objectives
 from encoder_jax.errors import UserError
-from encoder_jax.objectives import ObjectiveConfig, rtd, token_loss
+from encoder_jax.objectives import ObjectiveConfig, mlm, rtd, token_loss
 from encoder_jax.training.metrics import add_terms, means
 
 from support import VOCABULARY, assert_close, batch_of, keys, random_batch, random_network, small
@@ -76,6 +79,31 @@ def test_causal_targets_stay_inside_a_document_and_skip_a_cut():
     ]
     wanted = np.where(example.scored, example.targets, -1).tolist()
     assert wanted == [[7, 8, 3, -1, 9, 3, -1, -1, -1, -1], [7, 3, -1, 10, 11, 12, 13, -1, -1, -1]]
+
+
+@given(st.integers(0, 2**16))
+def test_duplicates_are_those_that_counting_finds_in_each_document(seed):
+    inputs = random_batch(seed=seed).inputs
+    inputs.tokens[:, 2::5] = np.where(inputs.segments[:, 2::5], VOCABULARY.mask, VOCABULARY.pad)
+    asked, duplicated = map(np.asarray, mlm.duplicates(inputs, VOCABULARY))
+    for row, (tokens, segments) in enumerate(zip(inputs.tokens, inputs.segments, strict=True)):
+        counts = collections.Counter(zip(tokens, segments, strict=True))
+        ordinary = [token not in VOCABULARY.special for token in tokens]
+        twice = [counts[place] > 1 for place in zip(tokens, segments, strict=True)]
+        assert asked[row].tolist() == ordinary
+        assert duplicated[row].tolist() == np.logical_and(ordinary, twice).tolist()
+
+
+def test_the_duplicate_loss_asks_about_what_is_shown_and_adds_to_the_token_loss():
+    objective, params, terms = setup(duplicate_weight=0.5, mask_share=1.0, random_share=0.0)
+    params = jax.tree.map(np.zeros_like, params)
+    params["heads/duplicate/output/bias"] += 2
+    # One token in each document is masked, which leaves the first with no duplicate.
+    found = summary(objective, terms(params, batch_of([[[7, 7]], [[8] * 4]], 16)))
+    expected = (math.log1p(math.exp(2)) + 3 * math.log1p(math.exp(-2))) / 4
+    assert found["duplicate_loss"] == pytest.approx(expected)
+    assert found["loss"] == pytest.approx(math.log(50) + 0.5 * expected)
+    assert not objective.architecture.heads  # So the finished model is a plain masked LM.
 
 
 def test_sampling_follows_the_softmax_across_tiles():

@@ -1,0 +1,93 @@
+import importlib
+import math
+
+import pytest
+
+from encoder_jax.data.labelled.benchmarks import find_task
+from encoder_jax.data.labelled.source import Source
+from encoder_jax.errors import Diverged, UserError
+
+from labelled import write
+from studies import EXPERIMENTS, write_benchmarks
+
+FOLDER = EXPERIMENTS / "speedrun"
+
+
+@pytest.fixture
+def module(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return importlib.import_module
+
+
+def test_the_tables_match_the_results_and_every_result_is_in_them(module):
+    assert module("report").tables(FOLDER) == (FOLDER / "tables.md").read_text()
+    assert {*FOLDER.glob("results/*")} <= {r.file(FOLDER) for r in module("records").EVERY}
+
+
+def test_the_preset_keeps_the_rules(module):
+    report, settings = module("report"), module("records").MODELS["speedrun"]
+    assert report.size(report.BERT_TINY)[0] == 4_385_920  # As `transformers` counts them.
+    config = report.RunConfig.of(settings)
+    encoder = report.encoder_of(settings)
+    with_head = report.Blueprint(report.Architecture(encoder, language=True).build)
+    assert report.cost.parameter_count(with_head, encoder) <= 4_385_920
+    assert config.tokenizer.lowercase and not config.tokenizer.name and config.flops
+
+
+@pytest.mark.parametrize(("peak", "attempts"), [(1e-3, 3), (1e-4, 5), (3e-3, 4), (1e-2, 4)])
+def test_the_search_goes_past_the_best_rate_and_then_tries_the_other_pooling(
+    module, peak, attempts
+):
+    scoring = module("scoring")
+    tried = scoring.search(lambda own: -abs(math.log(own[scoring.RATE] / peak)), pooled=True)
+    assert [one["settings"].get("pooling") for one in tried] == ["mean"] * attempts + [None]
+    assert tried[-1]["settings"] == {scoring.RATE: peak}
+
+
+def test_a_rate_that_diverges_is_recorded_and_loses_even_to_a_negative_score(module):
+    scoring = module("scoring")
+
+    def score(settings):
+        if settings[scoring.RATE] > 1e-3:
+            raise Diverged("The loss is not finite.")
+        return settings[scoring.RATE] - 1
+
+    tried = scoring.search(score, pooled=True)
+    assert [one["score"] is None for one in tried] == [False, False, True, False]
+    assert tried[-1]["settings"] == {scoring.RATE: 1e-3}
+
+
+def test_no_phrase_of_a_held_out_sentence_is_trained_on(module, tmp_path):
+    sentence = "a film that is as warm as it is wise and funny"
+    inner = "a tale that is not half as dull as its title"
+    splits = {
+        "train": ["as warm as", "wise", f"{inner} suggests", "not half as dull"],
+        "dev": [sentence, inner, "too short"],
+    }
+    for name, texts in splits.items():
+        rows = [{"sentence": text, "label": i % 2} for i, text in enumerate(texts)]
+        write(tmp_path / f"{name}.jsonl", rows)
+    source = Source(find_task("sst2"), tmp_path)
+    train, held = module("scoring").without_shared_phrases(*map(source.read, splits))
+    assert [example.texts[0] for example in train.examples] == splits["train"][1:]
+    assert [example.texts[0] for example in held.examples] == [sentence]
+
+
+def test_a_changed_setting_hides_a_result_and_other_data_is_refused(module, tmp_path):
+    first, second, *_ = module("records").TRIALS.values()
+    scores = dict.fromkeys(module("report").COLUMNS, 0.5)
+    first.write(tmp_path, {"scores": scores, "cuts": {"CoNLL": "ours"}, "cpu_seconds": 1})
+    assert first.read(tmp_path)["scores"] == scores
+    assert first._replace(model=first.model | {"seed": 7}).read(tmp_path) is None
+    second.write(tmp_path, {"scores": scores, "cuts": {"CoNLL": "theirs"}, "cpu_seconds": 1})
+    with pytest.raises(UserError, match="different data"):
+        module("report").tables(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_task_is_searched_and_then_scored_with_three_seeds(module, trained, tmp_path):
+    data = write_benchmarks(tmp_path / "data")
+    found = module("scoring").Scorer(trained(), data, tmp_path / "tuned").full("CoNLL")
+    best = max(found["search"], key=lambda one: one["score"])
+    assert found["chosen"] == best["settings"]
+    assert len(found["seeds"]) == 3 and min(found["seeds"]) > found["majority"]["f1"]
