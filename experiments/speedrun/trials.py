@@ -9,22 +9,29 @@ START = "start"
 _START = standard.config("cpu") | {"model.dtype": "auto", "flops": 1.5e13}
 _START |= {"objective.mask_rate": 0.25, "optimizer.learning_rate": 6e-3}
 
-_DUPLICATES = "duplicate detection"
+_DUPLICATES, _SHORT, _LONGER = "duplicate detection", "length 64", "3× the compute"
+_MASK = "objective.mask_rate"
 TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     _DUPLICATES: (START, {"objective.duplicate_weight": 1.0}),
-    "another seed": (_DUPLICATES, {"seed": 1}),
-    "length 64": (_DUPLICATES, {"seq_len": 64, "batch_size": 32}),
     "mask only": (_DUPLICATES, {"objective.mask_share": 1.0, "objective.random_share": 0.0}),
-    "masking 40%, then 15%": (
-        _DUPLICATES,
-        {"objective.mask_rate": 0.4, "phases": ({"start": 0.5, "objective.mask_rate": 0.15},)},
-    ),
+    _SHORT: (_DUPLICATES, {"seq_len": 64, "batch_size": 32}),
+    "another seed": (_SHORT, {"seed": 1}),
+    "masking 40%, then 15%": (_SHORT, {_MASK: 0.4, "phases": ({"start": 0.5, _MASK: 0.15},)}),
     "causal first": (
-        _DUPLICATES,
+        _SHORT,
         {"objective.name": "causal", "phases": ({"start": 0.25, "objective.name": "mlm"},)},
     ),
+    # The second half of the tokens, in steps twice as large.
+    "batch ramp": (_SHORT, {"phases": ({"start": 2 / 3, "batch_size": 64},)}),
+    # The rate falls with compute as it does in the studies.
+    _LONGER: (_SHORT, {"flops": 4.5e13, "optimizer.learning_rate": 4.2e-3}),
+    "vocabulary 16,384": (_LONGER, {"tokenizer.vocab_size": 16384}),
+    "6 layers × 160": (
+        "vocabulary 16,384",
+        {"model.layers": 6, "model.width": 160, "model.heads": 5, "model.mlp_width": 320},
+    ),
 }
-CURVE = (_DUPLICATES,)
+CURVE = _SHORT, _LONGER
 
 
 def settings(trial: str) -> dict[str, Any]:
