@@ -23,6 +23,8 @@ TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     # The second half of the tokens, in steps twice as large.
     "batch ramp": (_SHORT, {"phases": ({"start": 2 / 3, "batch_size": 64},)}),
+    "no weight decay": (_SHORT, {"optimizer.weight_decay": 0.0}),
+    "AdamW": (_SHORT, {"optimizer.name": "adamw", "optimizer.learning_rate": 2e-3}),
     # The rate falls with compute as it does in the studies.
     _LONGER: (_SHORT, {"flops": 4.5e13, "optimizer.learning_rate": 4.2e-3}),
     "vocabulary 16,384": (_LONGER, {"tokenizer.vocab_size": 16384}),
