@@ -65,7 +65,11 @@ MODELS = {
 }
 WHOLE_RUN = _quick("speedrun", _SPEEDRUN, scoring.QUICK_RATE)
 FINAL = {
-    (name, task): Record(f"{name} on {task}", model, {"task": task, "rates": scoring.RATES})
+    (name, task): Record(
+        f"{name} on {task}",
+        model,
+        {"task": task, "rates": scoring.RATES} | scoring.SHORTER_SEARCH.get(task, {}),
+    )
     for name, model in MODELS.items()
     for task in scoring.TASKS
 }

@@ -33,6 +33,7 @@ QUICK: dict[str, dict[str, Any]] = {
     "STS-B": {"epochs": 3, "pooling": "mean"},
 }
 RATES, SEEDS = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2), 3
+SHORTER_SEARCH = {"SST-2": {"epochs": 1}}  # It is by far the largest task.
 _HELD, _SENTENCE_WORDS, _PHRASE_WORDS = 0.2, 10, 3
 
 
@@ -50,7 +51,8 @@ class Scorer:
     def full(self, task: str) -> dict[str, Any]:
         """Searches on the cut, and only then tunes on all the training data and scores dev."""
         name, folder, metric = TASKS[task]
-        tried = search(functools.partial(self.on_the_cut, task), pooled=folder == "glue")
+        shorter = SHORTER_SEARCH.get(task, {})
+        tried = search(lambda own: self.on_the_cut(task, own | shorter), pooled=folder == "glue")
         chosen, workdir = max(tried, key=_score)["settings"], self.workdir / f"{task}-dev"
         data = self.data / folder
         summary = encoder_jax.finetune(self.model, name, data, workdir, chosen, seeds=SEEDS)
