@@ -34,14 +34,16 @@ def test_the_preset_keeps_the_rules(module):
     assert config.tokenizer.lowercase and not config.tokenizer.name and config.flops
 
 
-@pytest.mark.parametrize(("peak", "attempts"), [(1e-3, 3), (1e-4, 5), (3e-3, 4), (1e-2, 4)])
-def test_the_search_goes_past_the_best_rate_and_then_tries_the_other_pooling(
-    module, peak, attempts
-):
-    scoring = module("scoring")
-    tried = scoring.search(lambda own: -abs(math.log(own[scoring.RATE] / peak)), pooled=True)
-    assert [one["settings"].get("pooling") for one in tried] == ["mean"] * attempts + [None]
-    assert tried[-1]["settings"] == {scoring.RATE: peak}
+@pytest.mark.parametrize(("peak", "attempts"), [(3e-4, 3), (3e-5, 4), (3e-3, 5), (1e-2, 5)])
+def test_the_search_goes_past_the_best_rate_for_each_pooling(module, peak, attempts):
+    scoring, peaks = module("scoring"), {None: peak, "mean": 1e-3}
+
+    def score(own):
+        return -abs(math.log(own[scoring.RATE] / peaks[own.get("pooling")]))
+
+    tried = scoring.search(score, pooled=True)
+    assert [one["settings"].get("pooling") for one in tried] == [None] * attempts + ["mean"] * 4
+    assert [one["settings"][scoring.RATE] for one in tried if not one["score"]] == [peak, 1e-3]
 
 
 def test_a_rate_that_diverges_is_recorded_and_loses_even_to_a_negative_score(module):
@@ -52,9 +54,8 @@ def test_a_rate_that_diverges_is_recorded_and_loses_even_to_a_negative_score(mod
             raise Diverged("The loss is not finite.")
         return settings[scoring.RATE] - 1
 
-    tried = scoring.search(score, pooled=True)
-    assert [one["score"] is None for one in tried] == [False, False, True, False]
-    assert tried[-1]["settings"] == {scoring.RATE: 1e-3}
+    tried = scoring.search(score, pooled=False)
+    assert [one["score"] is None for one in tried] == [False, False, False, True]
 
 
 def test_no_phrase_of_a_held_out_sentence_is_trained_on(module, tmp_path):

@@ -68,7 +68,8 @@ FINAL = {
     (name, task): Record(
         f"{name} on {task}",
         model,
-        {"task": task, "rates": scoring.RATES} | scoring.SHORTER_SEARCH.get(task, {}),
+        {"task": task, "rates": scoring.RATES, "first": scoring.FIRST_RATE}
+        | scoring.SHORTER_SEARCH.get(task, {}),
     )
     for name, model in MODELS.items()
     for task in scoring.TASKS

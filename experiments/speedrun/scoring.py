@@ -33,6 +33,7 @@ QUICK: dict[str, dict[str, Any]] = {
     "STS-B": {"epochs": 3, "pooling": "mean"},
 }
 RATES, SEEDS = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2), 3
+FIRST_RATE = 3e-4  # What `finetune` would use at this width.
 SHORTER_SEARCH = {"SST-2": {"epochs": 1}}  # It is by far the largest task.
 _HELD, _SENTENCE_WORDS, _PHRASE_WORDS = 0.2, 10, 3
 
@@ -67,7 +68,7 @@ class Scorer:
 
 
 def search(score: Callable[[dict[str, Any]], float], pooled: bool) -> list[dict[str, Any]]:
-    """Tries rates until both neighbours of the best are worse, and then the other pooling."""
+    """For each pooling, tries rates until both neighbours of the best are worse."""
 
     def attempt(settings: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -75,12 +76,14 @@ def search(score: Callable[[dict[str, Any]], float], pooled: bool) -> list[dict[
         except Diverged:
             return {"settings": settings, "score": None}
 
-    shared, tried = {"pooling": "mean"} if pooled else {}, {}
-    best = RATES.index(1e-3)
-    while new := [i for i in (best - 1, best, best + 1) if 0 <= i < len(RATES) and i not in tried]:
-        tried |= {i: attempt(shared | {RATE: RATES[i]}) for i in new}
-        best = max(tried, key=lambda i: _score(tried[i]))
-    return [*tried.values(), *([attempt({RATE: RATES[best]})] if pooled else [])]
+    def climb(shared: dict[str, Any]) -> list[dict[str, Any]]:
+        tried, best = {}, RATES.index(FIRST_RATE)
+        while new := sorted({best - 1, best, best + 1} & {*range(len(RATES))} - {*tried}):
+            tried |= {i: attempt(shared | {RATE: RATES[i]}) for i in new}
+            best = max(tried, key=lambda i: _score(tried[i]))
+        return list(tried.values())
+
+    return climb({}) + (climb({"pooling": "mean"}) if pooled else [])
 
 
 def _score(attempt: dict[str, Any]) -> float:
