@@ -7,8 +7,9 @@ import encoder_jax
 
 def get_config() -> ConfigDict:
     config = encoder_jax.preset("tiny_mlm")
-    config.update(steps=0, flops=7e14)
-    config.model.update(layers=6, width=160, heads=5, mlp_width=320)
+    config.update(steps=0, flops=4.5e14, batch_size=64, seq_len=64)
+    config.update(log_every=100, eval_every=2000, checkpoint_every=1000)
     config.tokenizer.vocab_size = 16384
-    config.objective.duplicate_weight = 1.0
+    # Short rows are cheaper, but a pair of sentences often outgrows them.
+    config.phases = ({"start": 0.8, "seq_len": 128, "batch_size": 32},)
     return config

@@ -7,5 +7,5 @@ import encoder_jax
 
 def get_config() -> ConfigDict:
     config = encoder_jax.preset("tiny_mlm")
-    config.objective.name = "causal"
+    config.objective.update(name="causal", duplicate_weight=0.0)
     return config

@@ -13,7 +13,8 @@ def get_config() -> ConfigDict:
     # A model this small spends millions of tokens learning to look at its neighbours, unless a
     # narrow window, larger initial weights and Muon get it there.
     config.model.update(local_radius=2, init_std=0.06)
-    config.objective.mask_rate = 0.25
+    # Without duplicate detection it does not learn to compare two texts.
+    config.objective.update(mask_rate=0.25, duplicate_weight=1.0)
     config.optimizer.update(name="muon", learning_rate=3e-3, warmup=0.05, decay=0.4)
     config.optimizer.weight_decay = 0.1
     config.tokenizer.update(name="", kind="wordpiece", vocab_size=4096, lowercase=True)

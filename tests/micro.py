@@ -25,7 +25,7 @@ def get_config():
         dropout=0.1,
         dtype="float32",
     )
-    config.objective.mask_rate = 0.15
+    config.objective.update(mask_rate=0.15, duplicate_weight=0.0)
     config.optimizer.name = "adamw"
     config.tokenizer.vocab_size = 160
     config.data.holdout = 0.1

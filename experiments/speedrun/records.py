@@ -57,11 +57,12 @@ def _preset(name: str) -> dict[str, Any]:
 
 
 _SPEEDRUN = _preset("speedrun")
+_SHAPE = {k: v for k, v in _SPEEDRUN.items() if k.startswith(("model.", "tokenizer."))}
 MODELS = {
     "speedrun": _SPEEDRUN,
     "BERT-Tiny": BERT_TINY,
     # One step, too small to move a weight.
-    "unpretrained": _SPEEDRUN | {"steps": 1, "flops": 0, "phases": (), scoring.RATE: 1e-30},
+    "unpretrained": _SHAPE | {"steps": 1, "batch_size": 8, "seq_len": 64, scoring.RATE: 1e-30},
 }
 WHOLE_RUN = _quick("speedrun", _SPEEDRUN, scoring.QUICK_RATE)
 FINAL = {

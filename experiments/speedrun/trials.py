@@ -10,7 +10,7 @@ _START = standard.config("cpu") | {"model.dtype": "auto", "flops": 1.5e13}
 _START |= {"objective.mask_rate": 0.25, "optimizer.learning_rate": 6e-3}
 
 _DUPLICATES, _SHORT, _LONGER = "duplicate detection", "length 64", "3× the compute"
-_MASK = "objective.mask_rate"
+_MORE_WORDS, _MASK = "vocabulary 16,384", "objective.mask_rate"
 TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     _DUPLICATES: (START, {"objective.duplicate_weight": 1.0}),
     "mask only": (_DUPLICATES, {"objective.mask_share": 1.0, "objective.random_share": 0.0}),
@@ -27,13 +27,13 @@ TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     "AdamW": (_SHORT, {"optimizer.name": "adamw", "optimizer.learning_rate": 2e-3}),
     # The rate falls with compute as it does in the studies.
     _LONGER: (_SHORT, {"flops": 4.5e13, "optimizer.learning_rate": 4.2e-3}),
-    "vocabulary 16,384": (_LONGER, {"tokenizer.vocab_size": 16384}),
+    _MORE_WORDS: (_LONGER, {"tokenizer.vocab_size": 16384}),
     "6 layers × 160": (
-        "vocabulary 16,384",
+        _MORE_WORDS,
         {"model.layers": 6, "model.width": 160, "model.heads": 5, "model.mlp_width": 320},
     ),
 }
-CURVE = _SHORT, _LONGER
+CURVE = _SHORT, _MORE_WORDS
 
 
 def settings(trial: str) -> dict[str, Any]:
