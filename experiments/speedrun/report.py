@@ -122,18 +122,23 @@ Of the encoder, without a head.
 def curve(out: Path) -> Figure:
     figure = Figure((10, 2.9), layout="constrained")
     panels = figure.subplots(1, len(COLUMNS), sharex=True)
-    runs = [*(records.TRIALS[name] for name in trials.CURVE), records.WHOLE_RUN]
-    points = {run.model["flops"]: own for run in runs if (own := quick_scores(run, out=out))}
+    lines = {key: [records.TRIALS[name] for name in own] for key, own in trials.CURVES.items()}
+    [*lines.values()][-1].append(records.WHOLE_RUN)
+    points = {
+        label: {run.model["flops"]: own for run in runs if (own := quick_scores(run, out=out))}
+        for label, runs in lines.items()
+    }
     start = records.TRIALS[trials.START]
     plain, reference = quick_scores(start, out=out), quick_scores(*records.REFERENCE, out=out)
     for panel, key in zip(panels, COLUMNS, strict=True):
-        panel.plot(list(points), [own[key] for own in points.values()], "o-", label="the recipe")
+        for label, line in points.items():
+            panel.plot(list(line), [own[key] for own in line.values()], "o-", label=label)
         if plain:
-            panel.plot(start.model["flops"], plain[key], "s", label="the search's start")
+            panel.plot(start.model["flops"], plain[key], "s", label="no duplicate detection")
         if reference:
             panel.axhline(reference[key], color="0.4", linestyle="--", label="BERT-Tiny")
         panel.set(title=key, xscale="log", xlim=(1e13, 1.2 * records.WHOLE_RUN.model["flops"]))
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.supxlabel("pretraining FLOPs", fontsize="medium")
     figure.supylabel("points, on training cuts", fontsize="medium")
     return figure

@@ -33,7 +33,8 @@ TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
         {"model.layers": 6, "model.width": 160, "model.heads": 5, "model.mlp_width": 320},
     ),
 }
-CURVE = _SHORT, _MORE_WORDS
+# The figure's lines. The preset's own run ends the last.
+CURVES = {"vocabulary 4,096": (_SHORT, _LONGER), _MORE_WORDS: (_MORE_WORDS,)}
 
 
 def settings(trial: str) -> dict[str, Any]:
