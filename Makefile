@@ -26,7 +26,8 @@ test: $(VENV)/.test-tools
 
 test-slow: $(VENV)/.test-tools
 	$(INSTALL) 'mteb>=2.28,<3'
-	$(BIN)/python -m pytest -m slow
+	@# The empty XLA_FLAGS keeps the code generator that users get.
+	XLA_FLAGS= $(BIN)/python -m pytest -m slow
 
 # Builds the wheel, installs it in a new environment, and runs TESTS on it from outside the checkout.
 test-wheel: $(VENV)/.test-tools

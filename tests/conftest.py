@@ -1,5 +1,6 @@
 """Keeps tests off the cloud and out of the user's cache, and holds the shared fixtures."""
 
+import importlib.metadata
 import logging
 import os
 import shutil
@@ -23,6 +24,9 @@ os.environ.update(
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # That client speaks gRPC to Google's own address.
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+# XLA's older code generator compiles about a quarter faster. Later releases retire it.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["ENCODER_JAX_CACHE"] = tempfile.mkdtemp(prefix="encoder_jax-tests-")
 

@@ -18,6 +18,7 @@ from studies import write_benchmarks
 from support import MICRO, ROOT, cli, documents, snippets, write_jsonl
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/*/README.md")]
+SLOW = "docs/finetuning.md", "docs/retrieval.md", "docs/studies.md"  # Each trains several models.
 SHORT = {
     "pretrain": ["--config.steps=2", "--config.seq_len=32"],
     "finetune": ["--config.steps=2", "--config.model.dtype=float32"],
@@ -79,9 +80,12 @@ def small(command, model):
     return [name, *words, *SHORT.get(name, [])]
 
 
-@pytest.mark.parametrize(
-    "page", sorted(filter(commands, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
-)
+def case(page):
+    name = str(page.relative_to(ROOT))
+    return pytest.param(page, id=name, marks=[pytest.mark.slow] if name in SLOW else [])
+
+
+@pytest.mark.parametrize("page", [case(page) for page in sorted(filter(commands, PAGES))])
 def test_the_commands(page, files, trained, capsys):
     for command in commands(page):
         status, out, err = cli(capsys, *small(command, trained()))

@@ -70,7 +70,8 @@ def test_the_run_folder(trained):
 
 
 @pytest.mark.parametrize(
-    ("name", "optimizer"), [("mlm", "adamw"), ("causal", "muon"), ("rtd", "adamw")]
+    ("name", "optimizer"),
+    [("mlm", "adamw"), ("causal", "muon"), pytest.param("rtd", "adamw", marks=pytest.mark.slow)],
 )
 def test_each_objective_beats_its_baseline(corpus, tmp_path, name, optimizer):
     settings = config(
@@ -256,6 +257,7 @@ def test_a_run_records_what_was_chosen_for_the_machine(trained):
     assert record["microbatch_tokens"] == 2048 and record["model"]["dtype"] != "auto"
 
 
+@pytest.mark.slow
 def test_a_run_reports_a_generator_that_does_not_learn(corpus, tmp_path, caplog):
     settings = config(objective__name="rtd", optimizer__learning_rate=1e-9, steps=4, eval_rows=0)
     encoder_jax.pretrain(settings, corpus, tmp_path)

@@ -61,7 +61,7 @@ def reference(case):
         pytest.param("mlm", (1, 1, 8), 1, marks=pytest.mark.slow),
         pytest.param("mlm", (1, 1, 1), 4, marks=pytest.mark.slow),
         pytest.param("mlm", (8, 1, 1), 2, marks=pytest.mark.slow),
-        ("rtd", (2, 2, 2), 2),
+        pytest.param("rtd", (2, 2, 2), 2, marks=pytest.mark.slow),
         pytest.param("causal", (2, 2, 2), 1, marks=pytest.mark.slow),
         ("dropout", (2, 2, 2), 2),
     ],
