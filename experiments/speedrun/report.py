@@ -17,6 +17,7 @@ from encoder_jax.model.network import Architecture, Blueprint
 from encoder_jax.study.tables import markdown
 
 COLUMNS, MISSING, LENGTH = [scoring.PROBE, *scoring.QUICK, "Mean"], "…", 128
+PRESET = "the preset: 10× the compute"
 BERT_TINY = EncoderConfig(layers=2, width=128, heads=2, mlp_width=512, pooler=True)
 
 
@@ -31,10 +32,12 @@ def quick_scores(*alternatives: records.Record, out: Path) -> dict[str, float] |
 
 def ingredients(out: Path) -> str:
     scores = {name: quick_scores(record, out=out) for name, record in records.TRIALS.items()}
+    scores[PRESET] = quick_scores(records.WHOLE_RUN, out=out)
     scores["BERT-Tiny"] = quick_scores(*records.REFERENCE, out=out)
+    parents = {name: parent for name, (parent, _) in trials.TRIALS.items()} | {PRESET: trials.BEST}
     lines = []
     for name, own in scores.items():
-        parent = trials.TRIALS.get(name, ("",))[0]
+        parent = parents.get(name, "")
         cells = [f"{own[key]:.1f}" if own else MISSING for key in COLUMNS]
         change = (
             f"{own['Mean'] - scores[parent]['Mean']:+.1f}" if own and scores.get(parent) else ""

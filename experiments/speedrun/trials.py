@@ -33,6 +33,7 @@ TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
         {"model.layers": 6, "model.width": 160, "model.heads": 5, "model.mlp_width": 320},
     ),
 }
+BEST = _MORE_WORDS  # What the preset scales up.
 # The figure's lines. The preset's own run ends the last.
 CURVES = {"vocabulary 4,096": (_SHORT, _LONGER), _MORE_WORDS: (_MORE_WORDS,)}
 
