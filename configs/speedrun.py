@@ -1,4 +1,4 @@
-"""The most useful model that two cores train in about three hours. See experiments/speedrun."""
+"""A useful model from at most about three hours on two cores. See experiments/speedrun."""
 
 from ml_collections import ConfigDict
 
