@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import importlib.util
 import json
 import logging
@@ -192,8 +193,11 @@ def fastest_dtype() -> str:
     """bfloat16, except on a CPU that would have to emulate it."""
     import jax
 
-    if jax.default_backend() != "cpu":
-        return "bfloat16"
+    return "bfloat16" if jax.default_backend() != "cpu" or cpu_has_bfloat16() else "float32"
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
     info = Path("/proc/cpuinfo")
     flags = set(info.read_text().split()) if info.exists() else set()
-    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
+    return bool(flags & {"avx512_bf16", "amx_bf16"})

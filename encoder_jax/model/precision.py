@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from encoder_jax.model.partition import target
+from encoder_jax.runtime import cpu_has_bfloat16
 
 _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
@@ -27,9 +28,17 @@ def cpu_barrier(x: jax.Array) -> jax.Array:
 
 
 def _product(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    if target() == "cpu" and not cpu_has_bfloat16():
+        # The same products, since float32 holds them exactly, and faster than XLA's emulation.
+        return _float32_product(equation, _rounded(a), _rounded(b))
     a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
     product = _product_on_cpu if target() == "cpu" else _einsum
     return product(equation, a, b)
+
+
+def _rounded(x: jax.Array) -> jax.Array:
+    """To bfloat16's digits, in float32. XLA may drop a conversion there and back."""
+    return cpu_barrier(jax.lax.reduce_precision(x.astype(jnp.float32), 8, 7))
 
 
 def _product_on_cpu(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
