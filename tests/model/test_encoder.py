@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from encoder_jax.config.schema import RunConfig
-from encoder_jax.model import Encoder, cost, positions
+from encoder_jax.model import Encoder, cost, positions, precision
 from encoder_jax.model.layers import drop
 from encoder_jax.model.network import Blueprint
 from encoder_jax.model.precision import add_bias, contract
@@ -77,7 +77,25 @@ def test_padding_stays_finite_in_bfloat16(block):
     assert all(g.dtype == np.float32 and np.isfinite(g).all() for g in gradients.values())
 
 
-def test_bfloat16_products_and_their_gradients_are_summed_in_float32():
+@pytest.fixture(params=["instructions", "none"])
+def either_cpu(request, monkeypatch):
+    """A CPU multiplies bfloat16 in one of two ways, and each runs on any CPU."""
+    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: request.param == "instructions")
+
+
+def test_operands_and_cotangents_are_rounded_to_bfloat16(either_cpu):
+    rng = np.random.default_rng(0)
+    given = [rng.normal(size=s).astype(np.float32) for s in [(4, 32, 16), (16, 8), (4, 32, 8)]]
+    x, w, g = (a.astype(jnp.bfloat16).astype(np.float64) for a in given)
+
+    def run(x, w, g):
+        value, pull = jax.vjp(lambda x, w: contract("bti,io->bto", x, w, "bfloat16"), x, w)
+        return [value, *pull(g)]
+
+    assert_close(jax.jit(run)(*given), [x @ w, g @ w.T, np.einsum("bti,bto->io", x, g)], 1e-5)
+
+
+def test_bfloat16_products_and_their_gradients_are_summed_in_float32(either_cpu):
     rng = np.random.default_rng(0)
     # Small integers are exact in bfloat16. Their sums are not.
     x, w, b, g = (
@@ -100,7 +118,7 @@ def test_bfloat16_products_and_their_gradients_are_summed_in_float32():
         *("bke,ve->bkv", "bte,eo->bto", "be,eo->bo"),
     ],
 )
-def test_rearranged_products_equal_numpys(equation, dtype):
+def test_rearranged_products_equal_numpys(equation, dtype, either_cpu):
     sizes = dict(zip("banqkdtoev", (2, 3, 2, 7, 5, 4, 6, 9, 3, 11), strict=True))
     rng, (first, second, out) = np.random.default_rng(0), re.split(",|->", equation)
     a, b, g = (
