@@ -80,17 +80,17 @@ def generation(scale: str) -> dict[str, Evaluation]:
 def finetuned(scale: str, *names: str) -> dict[str, Evaluation]:
     """Any of NER, SST-2, STS-B and SQuAD. Every arm gets the same settings."""
     tasks = {
-        "NER": ("conll2003", "conll2003", 3),
-        "SST-2": ("sst2", "glue", 1),
-        "STS-B": ("stsb", "glue", 3),
-        "SQuAD": ("squad", "squad", 1),
+        "NER": ("conll2003", "conll2003", 3, 3e-3),
+        "SST-2": ("sst2", "glue", 1, 1e-3),
+        "STS-B": ("stsb", "glue", 3, 3e-3),
+        "SQuAD": ("squad", "squad", 1, 1e-3),
     }
     found: dict[str, Evaluation] = {}
     for name in names:
-        task, data, epochs = tasks[name]
+        task, data, epochs, rate = tasks[name]
         own: dict[str, Any] = {
             "smoke": {"steps": 2},
-            "cpu": {"epochs": epochs, "optimizer.learning_rate": 3e-3},
+            "cpu": {"epochs": epochs, "optimizer.learning_rate": rate},
         }
         settings: dict[str, Any] = {"model.dtype": config(scale)["model.dtype"]}
         # A causal model's first token has seen nothing, and its last is not a masked model's best.
