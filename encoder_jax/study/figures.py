@@ -60,11 +60,13 @@ def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
         panel.tick_params(labelbottom=True)
     first, every = next(iter(panels.values())), list(schedule.study.budgets)
     if spans := [x for r in rows[:-1] for x, _ in _points(schedule, r, every, PRIMARY, cost)]:
-        first.set_xlim(10 ** math.floor(math.log10(min(spans))) / 1.1, 1.5 * max(spans))
+        decade = 10 ** math.floor(math.log10(min(spans)))  # Two labelled ticks give the scale.
+        first.set_xlim(decade / 1.1, max(1.5 * max(spans), 11 * decade))
     handles = [Line2D([], [], color=_colour(schedule, r), ls=_style(r), label=r) for r in rows]
     handles += [
         Line2D([], [], color=_GREY, linestyle="", marker=marker, label=size)
-        for size, marker in zip(sizes, _MARKERS, strict=False)
+        for (size, budgets), marker in zip(sizes.items(), _MARKERS, strict=False)
+        if any(any(_points(schedule, r, budgets, PRIMARY, cost)) for r in rows[:-1])
     ]
     figure.legend(handles=handles, loc="outside right upper", frameon=False)
     figure.supylabel("points out of 100; each point is a seed", fontsize="medium")
