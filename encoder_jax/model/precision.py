@@ -100,7 +100,9 @@ def _float32_product(equation: str, a: jax.Array, b: jax.Array) -> jax.Array:
     a_axes, b_axes, out_axes = _axes(equation)
     if a_axes[-1] not in out_axes:
         return _einsum(equation, a, b)
-    if a_axes[:-1] != b_axes[:-1] or len(out_axes) > 2:
+    # As in a language head. Transposing the small operand costs little, and buys a faster kernel.
+    lopsided = max(a.size, b.size) >= 8 * min(a.size, b.size)
+    if a_axes[:-1] != b_axes[:-1] or len(out_axes) > 2 or lopsided:
         return _product_on_cpu(equation, a, b)
     a, b = (cpu_barrier(x.reshape(-1, x.shape[-1])) for x in (a, b))
     out = cpu_barrier(_einsum("ki,ko->io", a, b))

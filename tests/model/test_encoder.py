@@ -115,11 +115,11 @@ def test_bfloat16_products_and_their_gradients_are_summed_in_float32(either_cpu)
     "equation",
     [
         *("baqd,bakd->baqk", "banqk,bankd->banqd", "baqk,baqd->bakd", "batd,aod->bato"),
-        *("bke,ve->bkv", "bte,eo->bto", "be,eo->bo"),
+        *("bke,ve->bkv", "bke,we->bkw", "bte,eo->bto", "btw,we->bte", "be,eo->bo"),
     ],
 )
 def test_rearranged_products_equal_numpys(equation, dtype, either_cpu):
-    sizes = dict(zip("banqkdtoev", (2, 3, 2, 7, 5, 4, 6, 9, 3, 11), strict=True))
+    sizes = dict(zip("banqkdtoevw", (2, 3, 2, 7, 5, 4, 6, 9, 3, 11, 29), strict=True))
     rng, (first, second, out) = np.random.default_rng(0), re.split(",|->", equation)
     a, b, g = (
         rng.integers(-99, 99, [sizes[axis] for axis in axes]).astype(np.float32)
