@@ -1,15 +1,17 @@
 """What a study still has to run, and what that will cost."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
+from encoder_jax.study.results import Result
 from encoder_jax.study.runs import Run
 from encoder_jax.study.schedule import Schedule
 
 
 def estimate(schedule: Schedule, wanted: Callable[[Run], bool]) -> dict[str, Any]:
     """A search that is under way counts at its present length, and its arm as it stands."""
-    study, known = schedule.study, {run.key for run in schedule.runs()}
+    study, known = schedule.study, {run.key: run for run in schedule.runs()}
     left = schedule.missing(wanted)
     for arm in study.arms:
         if schedule.main_run(arm, study.first_budget, 0) is None:
@@ -17,21 +19,30 @@ def estimate(schedule: Schedule, wanted: Callable[[Run], bool]) -> dict[str, Any
             begun = [sweep.setting for sweep in schedule.sweeps(arm)]
             later = sum(len(v) for key, v in study.arms[arm].search.items() if key not in begun)
             left += filter(wanted, runs + runs[:1] * later)
-    done = [result for key, result in schedule.results.by_key.items() if key in known]
-    timed = [result for result in done if "cost" in result]
-    flops = sum(run.flops for run in left)
-    hours = None
-    if timed:
-        seconds = sum(r["cost"]["seconds"] for r in timed) / sum(r["cost"]["flops"] for r in timed)
-        scoring = sum(result["seconds"] - result["cost"]["seconds"] for result in timed)
-        hours = (flops * seconds + len(left) * max(0, scoring) / len(timed)) / 3600
+    done = [(run, own) for run in known.values() if (own := schedule.results.get(run))]
+    timed = [(run, own) for run, own in done if "cost" in own and "failed" not in own]
     return {
         "done": len(done),
         "to_run": len(left),
-        "flops": flops,
-        "estimated_hours": hours,
+        "flops": sum(run.flops for run in left),
+        "estimated_hours": sum(_seconds(run, timed) for run in left) / 3600 if timed else None,
         "outdated": len(schedule.results.by_key) - len(done),
     }
+
+
+def _seconds(run: Run, timed: list[tuple[Run, Result]]) -> float:
+    """At the pace of the runs most like it, since fine-tuning takes far longer than a probe."""
+
+    def likeness(other: Run) -> tuple[bool, bool]:
+        return other.evaluations.keys() == run.evaluations.keys(), other.budget == run.budget
+
+    most = max(likeness(other) for other, _ in timed)
+    return statistics.fmean(
+        run.flops * own["cost"]["seconds"] / own["cost"]["flops"]
+        + len(run.readings) * (own["seconds"] - own["cost"]["seconds"]) / len(other.readings)
+        for other, own in timed
+        if likeness(other) == most
+    )
 
 
 def describe(cost: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ from encoder_jax.data.prepare import prepare
 from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import Diverged, RunError, UserError
 from encoder_jax.runtime import log
-from encoder_jax.study.definition import CONTROL, LIFTED
+from encoder_jax.study.definition import CONTROL
 from encoder_jax.study.evaluations import Evaluation, Subject
 from encoder_jax.study.results import Result, section
 from encoder_jax.study.runs import Run
@@ -77,8 +77,7 @@ class Bench:
             outcome["cost"]["head_share"] = run.head_share(record["model"]["vocab_size"])
             outcome["cost"]["seconds"] = round(time.monotonic() - began)
             outcome["held_out"] = {k[5:]: v for k, v in line.items() if k.startswith("eval/")}
-        readings = ["", LIFTED] if run.causal and not run.searching else [""]
-        for reading in readings:
+        for reading in run.readings:
             scores = outcome.setdefault(section(reading), {})
             for name, evaluation in run.evaluations.items():
                 log.info("Scoring %s%s.", name, reading)

@@ -11,7 +11,7 @@ from encoder_jax import paths, settings
 from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
-from encoder_jax.study.definition import CONTROL, LEARNING_RATE, Study
+from encoder_jax.study.definition import CONTROL, LEARNING_RATE, LIFTED, Study
 from encoder_jax.study.evaluations import Evaluation
 from encoder_jax.training.phases import nominal_phases, totals
 from encoder_jax.training.run_folder import MAY_CHANGE, as_stored
@@ -105,6 +105,11 @@ class Run:
     def causal(self) -> bool:
         """Whether the finished model is."""
         return nominal_phases(self.config, self.config.tokenizer.vocab_size)[-1].objective.causal
+
+    @property
+    def readings(self) -> list[str]:
+        """The ways in which the finished model is scored."""
+        return ["", LIFTED] if self.causal and not self.searching else [""]
 
     def head_share(self, vocabulary: int) -> float:
         """Of the FLOPs, in products with the vocabulary: what a second vocabulary would add."""

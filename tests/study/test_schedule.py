@@ -92,6 +92,21 @@ def test_only_a_change_that_matters_reruns(tmp_path, changes, reruns):
     assert estimate["outdated"] == (0 if "seeds" in changes else reruns)
 
 
+def test_a_run_is_priced_by_those_with_its_evaluations(tmp_path):
+    arms = {"masked": Arm({}), "causal": Arm({"objective.name": "causal"})}
+    slow = {"slow": Probe("conll2003", "conll2003", 50)}
+    budgets = {"short": Budget({"steps": 10}), "long": Budget({"steps": 20}, slow)}
+    plan = schedule(tmp_path, arms=arms, budgets=budgets, seeds=1)
+    assert cost.estimate(plan, bool)["estimated_hours"] is None
+    for budget, scoring in ("short", 1), ("long", 1800):
+        run = plan.main_run("masked", budget, 0)
+        spent = {"flops": run.flops, "seconds": 3600}
+        plan.results.add(run, {"data": {}, "cost": spent, "seconds": 3600 + scoring})
+    left = plan.main_run("causal", "long", 0)
+    hours = cost.estimate(plan, lambda other: other.key == left.key)["estimated_hours"]
+    assert hours == pytest.approx(left.flops / run.flops + 2 * 0.5)  # It is scored lifted too.
+
+
 def test_an_objective_is_known_by_its_code_wherever_it_lies(tmp_path):
     def key(folder, code):
         (tmp_path / folder).mkdir()
