@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--workdir", metavar="DIR", help="for the models (default: runs/NAME-SCALE)")
     add("--out", metavar="DIR", help="for results and report (default: PATH at cpu, else workdir)")
     add("--budget", action="append", metavar="NAME", help="run only this one; may be repeated")
+    add("--seed", action="append", type=int, metavar="N", help="the same for a seed, from 0")
     add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run every Nth arm, from I")
     add("--dry-run", action="store_true", help="print the cost, and stop")
     shared.add_cache(parser)
@@ -68,15 +69,23 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _selection(flags: argparse.Namespace, study: "Study") -> Callable[["Run"], bool]:
-    """Every budget needs the search. Arms need nothing of each other, so shards are arms."""
+    """Every run needs its arm's search. Arms need nothing of each other, so shards are arms."""
     from encoder_jax.settings import require
     from encoder_jax.study.definition import CONTROL
 
     budgets, (index, count) = flags.budget or list(study.budgets), flags.shard
     for name in budgets:
         require(name in study.budgets, "--budget", name, f"one of {', '.join(study.budgets)}")
+    seeds = flags.seed or range(study.seeds)
+    for seed in seeds:
+        require(0 <= seed < study.seeds, "--seed", seed, f"from 0 to {study.seeds - 1}")
     arms = [*study.arms, CONTROL][index - 1 :: count]
-    return lambda run: run.arm in arms and (run.searching or run.budget in budgets)
+
+    def wanted(run: "Run") -> bool:
+        chosen = run.budget in budgets and run.config.seed in seeds
+        return run.arm in arms and (chosen or run.searching)
+
+    return wanted
 
 
 def _shard(text: str) -> tuple[int, int]:

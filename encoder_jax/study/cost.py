@@ -6,7 +6,7 @@ from typing import Any
 
 from encoder_jax.study.results import Result
 from encoder_jax.study.runs import Run
-from encoder_jax.study.schedule import Schedule
+from encoder_jax.study.schedule import SEARCH_SEED, Schedule
 
 
 def estimate(schedule: Schedule, wanted: Callable[[Run], bool]) -> dict[str, Any]:
@@ -15,10 +15,12 @@ def estimate(schedule: Schedule, wanted: Callable[[Run], bool]) -> dict[str, Any
     left = schedule.missing(wanted)
     for arm in study.arms:
         if schedule.main_run(arm, study.first_budget, 0) is None:
-            runs = [schedule.nominal(arm, budget) for budget in study.budgets] * study.seeds
+            seeds = range(study.seeds)
+            runs = [schedule.nominal(arm, name, seed) for name in study.budgets for seed in seeds]
             begun = [sweep.setting for sweep in schedule.sweeps(arm)]
             later = sum(len(v) for key, v in study.arms[arm].search.items() if key not in begun)
-            left += filter(wanted, runs + runs[:1] * later)
+            runs += [schedule.nominal(arm, study.first_budget, SEARCH_SEED)] * later
+            left += filter(wanted, runs)
     done = [(run, own) for run in known.values() if (own := schedule.results.get(run))]
     timed = [(run, own) for run, own in done if "cost" in own and "failed" not in own]
     return {

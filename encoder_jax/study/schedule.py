@@ -58,9 +58,9 @@ class Schedule:
             chosen[LEARNING_RATE] = float(f"{rate:.2g}")
         return self._run(arm, budget, seed, chosen)
 
-    def nominal(self, arm: str, budget: str) -> Run:
+    def nominal(self, arm: str, budget: str, seed: int = 0) -> Run:
         """A run with the arm's settings as they are before any search."""
-        return self._run(arm, budget, 0, {})
+        return self._run(arm, budget, seed, {})
 
     def runs(self) -> Iterator[Run]:
         """Those that are known by now, the cheapest first. Budgets of one size share a control."""

@@ -68,6 +68,17 @@ def test_the_docs_example_in_shards_then_again(tmp_path, capsys, flags, example,
     assert status == 2 and "other data" in err and results(tmp_path) == done
 
 
+def test_each_seed_can_be_taken_alone_and_needs_the_search(tmp_path, capsys):
+    def to_run(*seeds):
+        flags = "--out", tmp_path, "--dry-run", "--json", *(f"--seed={seed}" for seed in seeds)
+        cost = json.loads(cli(capsys, "study", EXPERIMENTS / "compute_matched", *flags)[1])
+        return cost["to_run"]
+
+    one_seed = 4 * 4 + 3  # Arms by budgets, and the controls, of which two budgets share one.
+    assert to_run(0) == to_run(2) > one_seed
+    assert to_run() - to_run(1, 2) == to_run(1, 2) - to_run(1) == one_seed
+
+
 def test_failed_runs_stop_nothing_and_only_an_error_is_tried_again(tmp_path, capsys, flags):
     (tmp_path / "own.py").write_text(BROKEN)
     (tmp_path / "study.py").write_text(FAILING)
@@ -84,6 +95,7 @@ def test_failed_runs_stop_nothing_and_only_an_error_is_tried_again(tmp_path, cap
 def test_mistakes_are_refused_before_training(tmp_path, capsys, flags, example):
     for arguments, message in [
         ((*flags, "--budget", "huge"), "must be one of small"),
+        ((*flags, "--seed", "1"), "must be from 0 to 0"),
         ((*flags, "--shard", "0/2"), "is not like 1/2"),
         ((*flags, "--benchmarks", tmp_path), "no file or folder"),
         ((*flags, "--benchmarks", ""), "Give --benchmarks"),
