@@ -110,6 +110,6 @@ def judge(schedule: Schedule, claim: Claim) -> Verdict:
         claim.better,
         claim.worse,
     ):
-        return Verdict("not resolved: no better than untrained", differences)
+        return Verdict("not resolved: too near the control", differences)
     outcome = "held" if low > 0 else "reversed" if high < 0 else "not resolved at this scale"
     return Verdict(outcome, differences)

@@ -36,9 +36,9 @@ def test_the_interval_is_scipys(differences):
         ((0.51, 0.611, 0.709), (0.5, 0.6, 0.7), (0.1, 0.1, 0.1), "held"),
         ((0.5, 0.6, 0.7), (0.51, 0.611, 0.709), (0.1, 0.1, 0.1), "reversed"),
         ((0.6, 0.6, 0.6), (0.5, 0.59, 0.58), (0.1, 0.1, 0.1), "not resolved at this scale"),
-        ((0.3, 0.3, 0.3), (0.2, 0.2, 0.2), (0.3, 0.29, 0.31), "no better than untrained"),
-        ((0.04, 0.04, 0.04), (0.02, 0.02, 0.02), (0, 0, 0), "no better than untrained"),  # Chance.
-        ((0.1005, 0.1005, 0.1005), (0.1, 0.1, 0.1), (0.1, 0.1, 0.1), "no better than untrained"),
+        ((0.3, 0.3, 0.3), (0.2, 0.2, 0.2), (0.3, 0.29, 0.31), "too near the control"),
+        ((0.04, 0.04, 0.04), (0.02, 0.02, 0.02), (0, 0, 0), "too near the control"),  # Chance.
+        ((0.1005, 0.1005, 0.1005), (0.1, 0.1, 0.1), (0.1, 0.1, 0.1), "too near the control"),
     ],
 )
 def test_the_rule(tmp_path, a, b, untrained, outcome):
