@@ -44,7 +44,7 @@ def test_the_interval_is_scipys(differences):
 def test_the_rule(tmp_path, a, b, untrained, outcome):
     plan = scored(tmp_path, a, b, untrained)
     assert verdicts.judge(plan, CLAIM).outcome.endswith(outcome)
-    assert ("°" in tables.scores(plan, "short")) == ("untrained" in outcome)
+    assert ("°" in tables.scores(plan, "short")) == ("control" in outcome)
 
 
 def test_a_diverged_seed_stays_in_the_mean_and_is_named(tmp_path):
