@@ -109,8 +109,9 @@ class Bench:
 def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool]) -> None:
     """A result is written as soon as it is known, and may call for further runs."""
     # A bad file is refused before any training.
-    for arm, budget in itertools.product(schedule.study.arms, schedule.study.budgets):
-        if wanted(own := schedule.nominal(arm, budget)):
+    study = schedule.study
+    for arm, budget, seed in itertools.product(study.arms, study.budgets, range(study.seeds)):
+        if wanted(own := schedule.nominal(arm, budget, seed)):
             schedule.results.require_data(bench.fingerprints(own), "this command's")
     tried: set[str] = set()
     while run := next((r for r in schedule.missing(wanted) if r.key not in tried), None):
