@@ -27,6 +27,15 @@ def get_study(scale):
     probes["tuned"] = Finetune("tagging", "conll2003", {"optimizer.learning_rate": 1e38})
     return Study(standard.config(scale), arms, budgets, probes, ["NER"], seeds=1)
 """
+LATE_FILE = """
+from encoder_jax.study import *
+from encoder_jax.study import standard
+def get_study(scale):
+    arms, probes = {"MLM": Arm({"objective.name": "mlm"})}, {"NER": standard.probes(scale)["NER"]}
+    late = {"tuned": Finetune("tagging", "absent")}
+    budgets = {"short": Budget({"steps": 4}), "long": Budget({"steps": 8}, late)}
+    return Study(standard.config(scale), arms, budgets, probes, ["NER"], seeds=2)
+"""
 
 
 @pytest.fixture
@@ -103,6 +112,14 @@ def test_mistakes_are_refused_before_training(tmp_path, capsys, flags, example):
     ]:
         status, _, err = cli(capsys, "study", example, *arguments)
         assert status == 2 and message in err
+    assert not (tmp_path / "work" / "models").exists()
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_last_budgets_files_are_read_before_the_first_trains(tmp_path, capsys, flags, seed):
+    (tmp_path / "study.py").write_text(LATE_FILE)
+    status, _, err = cli(capsys, "study", tmp_path, *flags, "--seed", seed)
+    assert status == 2 and "absent" in err
     assert not (tmp_path / "work" / "models").exists()
 
 
