@@ -27,7 +27,7 @@ setup(
         "matplotlib>=3.9",
         "ml-collections>=1.1",
         "ml-dtypes>=0.5.1",
-        "numpy>=2,<3",
+        "numpy>=2,<2.6",  # TensorFlow 2.22, which SeqIO needs, cannot be imported with 2.6.
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.
         "pyarrow>=20",
