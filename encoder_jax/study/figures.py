@@ -1,9 +1,10 @@
 """A study's figures. Every seed is a point."""
 
 import io
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.colors import TABLEAU_COLORS
@@ -17,6 +18,15 @@ from encoder_jax.study.schedule import Schedule
 _ACROSS, _MARKERS, _GREY = 3, "osD^v", "0.45"
 _COLOURS = [name for name in TABLEAU_COLORS if name != "tab:gray"]  # Grey is the control's.
 _AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
+_SHIFT = 1.2
+
+
+class _Size(NamedTuple):
+    label: str
+    budgets: list[str]
+    marker: str
+    costs: list[float]
+    shift: float  # The factor by which it is drawn to the right of its cost.
 
 
 def by_arm(schedule: Schedule, budget: str) -> bytes:
@@ -40,33 +50,24 @@ def by_arm(schedule: Schedule, budget: str) -> bytes:
 def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> bytes:
     """A line for each arm and model size, through the means of the budgets that have run."""
     figure, panels = _grid(schedule, columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
-    sizes, rows = _sizes(schedule), verdicts.rows(schedule)
+    sizes, rows = _sizes(schedule, cost), verdicts.rows(schedule)
     for column, panel in panels.items():
-        for number, budgets in enumerate(sizes.values()):
+        for size in sizes:
             for row in rows:
-                colour, means = _colour(schedule, row), []
-                for x, cell in _points(schedule, row, budgets, column, cost):
-                    means.append((x, np.nanmean(cell.scores)))
-                    if row != CONTROL:
-                        xs, marker = np.full(len(cell.scores), x), _MARKERS[number % len(_MARKERS)]
-                        _seeds(panel, xs, cell.scores, cell.failed, colour, marker, row)
-                if means and row != CONTROL:
-                    panel.plot(*zip(*means, strict=True), _style(row), color=colour, linewidth=1.2)
-                elif means and not number:
-                    panel.axhline(means[0][1], color=colour, linestyle=_style(row), linewidth=1.2)
+                points = list(_points(schedule, row, size.budgets, column, cost))
+                _draw_row(panel, row, size, _colour(schedule, row), points)
         panel.set_xscale("log")
         panel.set_xlabel(_AXES[cost])
         panel.xaxis.set_minor_formatter("")
         panel.tick_params(labelbottom=True)
-    first, every = next(iter(panels.values())), list(schedule.study.budgets)
-    if spans := [x for r in rows[:-1] for x, _ in _points(schedule, r, every, PRIMARY, cost)]:
+    first = next(iter(panels.values()))
+    if spans := [x * size.shift for size in sizes for x in size.costs]:
         decade = 10 ** math.floor(math.log10(min(spans)))  # Two labelled ticks give the scale.
         first.set_xlim(decade / 1.1, max(1.5 * max(spans), 11 * decade))
     handles = [Line2D([], [], color=_colour(schedule, r), ls=_style(r), label=r) for r in rows]
     handles += [
-        Line2D([], [], color=_GREY, linestyle="", marker=marker, label=size)
-        for (size, budgets), marker in zip(sizes.items(), _MARKERS, strict=False)
-        if any(any(_points(schedule, r, budgets, PRIMARY, cost)) for r in rows[:-1])
+        Line2D([], [], color=_GREY, linestyle="", marker=size.marker, label=size.label)
+        for size in sizes
     ]
     figure.legend(handles=handles, loc="outside right upper", frameon=False)
     figure.supylabel("points out of 100; each point is a seed", fontsize="medium")
@@ -84,12 +85,42 @@ def _points(
             yield float(np.mean(costs or [0], dtype=float)), cell
 
 
-def _sizes(schedule: Schedule) -> dict[str, list[str]]:
-    sizes: dict[str, list[str]] = {}
+def _sizes(schedule: Schedule, cost: str) -> list[_Size]:
+    """The model sizes of which an arm has run."""
+    by_label: dict[str, list[str]] = {}
     for budget in schedule.study.budgets:
         model = schedule.nominal(CONTROL, budget).config.model
-        sizes.setdefault(f"{model.layers} layers × {model.width}", []).append(budget)
+        by_label.setdefault(f"{model.layers} layers × {model.width}", []).append(budget)
+    sizes: list[_Size] = []
+    arms = [row for row in verdicts.rows(schedule) if row != CONTROL]
+    for (label, budgets), marker in zip(by_label.items(), itertools.cycle(_MARKERS)):
+        if costs := [x for arm in arms for x, _ in _points(schedule, arm, budgets, PRIMARY, cost)]:
+            # Equal FLOPs are by design, and would put one size's seeds on top of another's.
+            hidden = cost == "flops" and sum(_coincide(costs, other.costs) for other in sizes)
+            label += ",\nmoved right" if hidden else ""
+            sizes.append(_Size(label, budgets, marker, costs, _SHIFT**hidden))
     return sizes
+
+
+def _coincide(costs: Sequence[float], others: Sequence[float]) -> bool:
+    return any(math.isclose(a, b, rel_tol=0.05) for a in costs for b in others)
+
+
+def _draw_row(
+    panel: Any, row: str, size: _Size, colour: Any, points: Sequence[tuple[float, verdicts.Cell]]
+) -> None:
+    if not points:
+        return
+    means = [np.nanmean(cell.scores) for _, cell in points]
+    line = {"color": colour, "linestyle": _style(row), "linewidth": 1.2}
+    if row == CONTROL:  # It costs nothing, so it is a level, with its size's marker at the end.
+        panel.axhline(means[0], marker=size.marker, ms=4, markevery=[1], clip_on=False, **line)
+        return
+    xs = [x * size.shift for x, _ in points]
+    for x, (_, cell) in zip(xs, points, strict=True):
+        places = np.full(len(cell.scores), x)
+        _seeds(panel, places, cell.scores, cell.failed, colour, size.marker, row)
+    panel.plot(xs, means, **line)
 
 
 def _seeds(

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from encoder_jax import UserError, paths
-from encoder_jax.study import Budget, Claim, definition, report, tables, verdicts
+from encoder_jax.study import Budget, Claim, definition, figures, report, tables, verdicts
 from encoder_jax.study.results import Results
 from encoder_jax.study.schedule import Schedule, tpu_runs
 from encoder_jax.tpu import planning, slices
@@ -84,6 +84,29 @@ def test_several_budgets_are_drawn_against_flops_and_tokens(tmp_path):
     drawn = sorted(file.stem for file in tmp_path.glob("figures/*.png"))
     assert drawn == ["flops", "primary", "tokens", "x", "y"]
     assert "| a | 50.0 ± 0.0 | 90.0 ± 0.0 |" in (tmp_path / "README.md").read_text()
+
+
+@pytest.mark.parametrize(("cost", "shift"), [("flops", 1.2), ("tokens", 1)])
+def test_two_sizes_at_equal_flops_are_drawn_apart_with_a_control_each(
+    tmp_path, monkeypatch, cost, shift
+):
+    budgets = {"x": Budget({"steps": 5}), "y": Budget({"steps": 5, "model.width": 32})}
+
+    def score(run):
+        return (0.1 if run.arm == "untrained" else 0.5) + 0.1 * (run.config.model.width == 32)
+
+    plan = pretend(schedule(tmp_path, budgets=budgets), score)
+    for result in plan.results.by_key.values():
+        if "cost" in result:
+            result["cost"][cost] = 1000
+    monkeypatch.setattr(figures, "_png", lambda figure: figure)
+    figure = figures.by_cost(plan, ["NER"], cost)
+    lines = figure.axes[0].lines
+    seeds = {(line.get_marker(), *line.get_xdata()) for line in lines if line.get_alpha()}
+    assert seeds == {("o", *[1000] * 3), ("s", *[1000 * shift] * 3)}
+    controls = {line.get_marker(): line.get_ydata()[0] for line in lines if line.get_ls() == ":"}
+    assert controls == pytest.approx({"o": 10, "s": 20})
+    assert ("moved right" in figure.legends[0].texts[-1].get_text()) == (shift > 1)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
