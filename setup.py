@@ -12,7 +12,11 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["encoder_jax*"]), "encoder_jax.configs"],
     package_dir={"encoder_jax.configs": "configs"},
-    package_data={"encoder_jax": ["py.typed"], "encoder_jax.tpu": ["*.txt", "*.sh"]},
+    package_data={
+        "encoder_jax": ["py.typed"],
+        "encoder_jax.study": ["*.json"],
+        "encoder_jax.tpu": ["*.txt", "*.sh"],
+    },
     entry_points={"console_scripts": ["encoder-jax = encoder_jax.cli.main:main"]},
     # `make test-oldest` tries the lower bounds. The upper ones are where an API may next break.
     install_requires=[

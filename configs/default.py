@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
 
-    # The budget. Overriding one of the three on the command line clears the other two.
+    # The budget. Setting one of the three in a preset, or on the command line, clears the others.
     config.steps = 100_000
     config.tokens = 0.0  # If set, as many steps as give this many rows × seq_len.
     config.flops = 0.0  # If set, as many steps as cost this many training FLOPs.

@@ -7,7 +7,7 @@ import encoder_jax
 
 def get_config() -> ConfigDict:
     config = encoder_jax.preset("tiny_mlm")
-    config.update(steps=0, flops=4.5e14, batch_size=64, seq_len=64)
+    config.update(flops=4.5e14, batch_size=64, seq_len=64)
     config.update(log_every=100, eval_every=2000, checkpoint_every=1000)
     config.tokenizer.vocab_size = 16384
     # Short rows are cheaper, but a pair of sentences often outgrows them.

@@ -1,5 +1,6 @@
 """Local and gs:// paths behind one type, and writes that never leave half a file."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -123,6 +124,21 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
 def fingerprint(value: Any) -> str:
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:20]
+
+
+def code_fingerprint(module: ModuleType) -> str:
+    return fingerprint(_meaning(ast.parse(resolve(module.__file__ or "").read_bytes())))
+
+
+def _meaning(node: Any) -> Any:
+    """Code without its comments, docstrings and layout, the same under every version of Python."""
+    if isinstance(node, list):
+        idle = [isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant) for n in node]
+        return [_meaning(item) for item, skip in zip(node, idle, strict=True) if not skip]
+    if isinstance(node, ast.AST):
+        fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
+        return [type(node).__name__, {name: _meaning(value) for name, value in fields}]
+    return repr(node)
 
 
 def import_user_module(name_or_file: str) -> ModuleType:

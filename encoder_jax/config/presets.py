@@ -27,6 +27,16 @@ _PACKAGE = pathlib.Path(__file__).parents[1]
 FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+class Config(ConfigDict):
+    """A run has one budget, so setting `steps`, `tokens`, `flops` or `epochs` clears the others."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        if key in BUDGETS and value:
+            for other in set(BUDGETS).intersection(self) - {key}:
+                super().__setitem__(other, 0)
+
+
 def names() -> list[str]:
     """The pretraining presets."""
     return sorted(file.stem for file in FOLDER.glob("*.py") if file.stem not in TUNING)
@@ -50,7 +60,16 @@ def preset(name: paths.PathLike) -> ConfigDict:
         raise UserError(f"{location(error, name)}: {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"get_config() in {name} must return a ConfigDict.")
-    return ConfigDict(config)
+    _budget(config)
+    return Config(config)
+
+
+def _budget(values: Any) -> str | None:
+    """The budget that `values` sets, if any."""
+    given = [key for key in BUDGETS if values.get(key)]
+    if len(given) > 1:
+        raise UserError(f"Set one budget, not both {given[0]} and {given[1]}: make the other 0.")
+    return next(iter(given), None)
 
 
 def location(error: Exception, name: str) -> str:
@@ -67,8 +86,10 @@ def with_defaults(config: Given, defaults: str = "default") -> dict[str, Any]:
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `values` with dotted keys replaced. An unknown key is refused."""
+    """A copy of `values` with dotted keys replaced. A new budget replaces the old one."""
     values = copy.deepcopy(dict(values))
+    if _budget(changes):
+        values |= {key: 0 for key in BUDGETS if key in values}
     known = settings.flatten(values)
     for key, value in changes.items():
         if key not in known and not key.startswith("objective.options."):
@@ -87,11 +108,7 @@ def overridden(
     values = with_defaults(config, defaults)
     current = settings.flatten(values)
     changes = {key: _parse(text, current.get(key)) for key, text in overrides.items()}
-    budgets = [key for key in BUDGETS if changes.get(key)]
-    if len(budgets) > 1:
-        raise UserError(f"Set one budget, not both {budgets[0]} and {budgets[1]}.")
-    cleared = {key: 0 for key in BUDGETS if budgets and key in current}
-    return changed(values, cleared | changes)
+    return changed(values, changes)
 
 
 def _parse(text: str, current: Any) -> Any:

@@ -101,7 +101,6 @@ class RunConfig(LoopConfig):
         require(rate > 0, "optimizer.learning_rate", rate, "above 0")
         at_least(8, self, "", "seq_len")
         at_least(1, self, "", "repeats")
-        require(not (self.tokens and self.flops), "tokens", self.tokens, "0 when flops is set")
         if not (self.tokens or self.flops):
             require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")
 

@@ -58,6 +58,4 @@ class TuningConfig(LoopConfig):
     def of(cls, config: presets.Given) -> "TuningConfig":
         # Nothing is scored while training, so there is nothing to be tempted by.
         values = presets.with_defaults(config, presets.FINETUNE) | {"eval_every": 0}
-        checked = settings.build(cls, values)
-        require(not (checked.steps and checked.epochs), "epochs", checked.epochs, "0 with steps")
-        return checked
+        return settings.build(cls, values)

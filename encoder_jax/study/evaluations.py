@@ -21,6 +21,7 @@ from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference.model import Model
 from encoder_jax.inference.runner import Runner
 from encoder_jax.settings import at_least, require
+from encoder_jax.training.run_folder import decisive
 from encoder_jax.training.saved import open_model
 
 
@@ -55,12 +56,9 @@ class Evaluation(abc.ABC):
         """Its `metrics`, and the leading one's `chance`. None if the model cannot do the task."""
 
     def settings(self) -> dict[str, Any]:
-        """What the scores depend on. Leaving out defaults lets a later release add a field."""
-        given = {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)
-            if getattr(self, field.name) != field.default and field.name != "also"
-        }
+        """All that the scores depend on."""
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        del given["also"]
         return {"kind": type(self).__name__, **given}
 
 
@@ -111,8 +109,11 @@ class Finetune(_OnBenchmark):
 
     config: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def settings(self) -> dict[str, Any]:
+        config = decisive(dataclasses.asdict(TuningConfig.of(self.config)))
+        return super().settings() | {"config": config}
+
     def read(self, benchmarks: str | None) -> tuple[Dataset, ...]:
-        TuningConfig.of(self.config)
         source = self.source(benchmarks, KINDS)
         return source.read("train"), _reported(source)
 
@@ -167,6 +168,9 @@ class Copying(Evaluation):
         repeats = copying.draw(template, self.examples, self.words)
         # Naming any word of the first run takes no skill at copying.
         return {"metrics": {"accuracy": copying.accuracy(model, repeats)}, "chance": 1 / self.words}
+
+
+BY_KIND = {kind.__name__: kind for kind in (Probe, Finetune, ZeroShot, Copying)}
 
 
 def _language_model(subject: Subject) -> Pretrained | None:

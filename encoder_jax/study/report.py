@@ -49,6 +49,9 @@ def pages(schedule: Schedule, out: paths.Path) -> dict[str, str]:
     readme, full = out / "README.md", out / "tables.md"
     if full.exists() and not full.read_text().startswith(_WHOLLY):
         raise UserError(f"{full} was not written by a study. Move it, or choose another --out.")
+    drawn = [out / "figures" / f"{name}.png" for name in _figures(schedule)]
+    if not full.exists() and (theirs := next((f for f in drawn if f.exists()), None)):
+        raise UserError(f"{theirs} was not written by a study. Move it, or choose another --out.")
     text = readme.read_text() if readme.exists() else f"# {schedule.folder.name}\n"
     before, _, rest = text.partition(BEGIN)
     if rest and END not in rest:

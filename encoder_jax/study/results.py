@@ -1,55 +1,109 @@
 """A folder with one small JSON file for each run."""
 
+import json
+import pathlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from encoder_jax import paths
+from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
+from encoder_jax.settings import flatten
+from encoder_jax.study import evaluations
 from encoder_jax.study.definition import LIFTED
-from encoder_jax.study.runs import Run
+from encoder_jax.study.runs import Run, key_of, tokenizing
+from encoder_jax.training.run_folder import decisive
 
-FORMAT, FORMAT_VERSION = "encoder_jax study result", 1
+FORMAT, FORMAT_VERSION = "encoder_jax study result", 2
 Result = dict[str, Any]
 
 
 class Results:
-    """A result is found by its run's key, so one whose settings have changed is never found."""
+    """A result is found by its run's settings, so one whose settings have changed is never used."""
 
     def __init__(self, folder: paths.Path):
         self.folder = folder
         self.by_key: dict[str, Result] = {}
-        self._data: dict[str, tuple[str, str]] = {}  # A fingerprint, and the file that has it.
+        self._files: dict[str, paths.Path] = {}
+        self._data: dict[tuple[str, str], tuple[str, str]] = {}  # A fingerprint, and its file.
         for file in paths.visible_entries(folder):
             if file.suffix == ".json":
-                self._take(paths.read_versioned(file, FORMAT, FORMAT_VERSION), file)
+                self._read(file)
 
     def get(self, run: Run) -> Result | None:
         return self.by_key.get(run.key)
 
     def add(self, run: Run, outcome: Result, write: bool = True) -> None:
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "key": run.key}
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
         result = header | {"arm": run.arm} | run.identity | _rounded(outcome)
-        file = self.folder / f"{run.name}.json"
-        self._take(result, file)
+        file = self._files.get(run.key, self.folder / f"{run.name}.json")
+        self._take(run.identity, result, file)
         if write:
             paths.make_folder(self.folder)
             paths.write_json(file, result)
 
-    def require_data(self, fingerprints: Mapping[str, str], whose: str) -> None:
+    def require_data(self, identity: Result, fingerprints: Mapping[str, str], whose: str) -> None:
         for name, fingerprint in fingerprints.items():
-            known, file = self._data.get(name, (fingerprint, ""))
+            known, file = self._data.get(_data_key(identity, name), (fingerprint, ""))
             if known != fingerprint:
                 raise UserError(
                     f"{file} was measured on other data than {whose}: {name} differs. Results on "
                     "different data cannot be compared, so give each its own --out."
                 )
 
-    def _take(self, result: Result, file: paths.Path) -> None:
-        if not isinstance(result.get("key"), str) or not isinstance(result.get("data"), dict):
-            raise UserError(f"{file} is damaged. Delete it, and its run will be done again.")
-        self.require_data(result["data"], str(file))
-        self._data |= {name: (own, str(file)) for name, own in result["data"].items()}
-        self.by_key[result["key"]] = result
+    def _read(self, file: paths.Path) -> None:
+        result = paths.read_versioned(file, FORMAT, FORMAT_VERSION)
+        try:
+            result = _from_format_1(result) if result["format_version"] == 1 else result
+            identity, result["data"] = _identity(result), dict(result["data"])
+        except (KeyError, TypeError, AttributeError, ValueError):
+            raise UserError(
+                f"{file} is damaged. Delete it, and its run will be done again."
+            ) from None
+        self._take(identity, result, file)
+
+    def _take(self, identity: Result, result: Result, file: paths.Path) -> None:
+        self.require_data(identity, result["data"], str(file))
+        for name, fingerprint in result["data"].items():
+            self._data[_data_key(identity, name)] = fingerprint, str(file)
+        self.by_key[key_of(identity)], self._files[key_of(identity)] = result, file
+
+
+def _identity(result: Result) -> Result:
+    """As `Run.identity`. A setting that is newer than the result was at its default."""
+
+    def evaluation(kind: str, **fields: Any) -> dict[str, Any]:
+        known = evaluations.BY_KIND.get(kind)
+        return known(**fields).settings() if known else {"kind": kind, **fields}
+
+    return {
+        "settings": decisive(RunConfig.of(result["settings"]).to_dict()),
+        "objectives": result["objectives"],
+        "evaluations": {name: evaluation(**own) for name, own in result["evaluations"].items()},
+        "searching": result["searching"],
+    }
+
+
+def _data_key(identity: Result, name: str) -> tuple[str, str]:
+    """Two runs should have the same data under a name only if they read it in the same way."""
+    reading = tokenizing(identity) if name == "corpus" else identity["evaluations"].get(name)
+    return name, paths.fingerprint(reading)
+
+
+def _from_format_1(result: Result) -> Result:
+    """That format left out every setting that was at its default of the time."""
+    then = json.loads(pathlib.Path(__file__).with_name("format_1_defaults.json").read_bytes())
+
+    settings = then["pretrain"] | result["settings"]
+    if settings["tokens"] or settings["flops"]:
+        settings["steps"] = 0  # It was ignored beside another budget.
+    own = {n: then["evaluations"].get(e["kind"], {}) | e for n, e in result["evaluations"].items()}
+    for evaluation in own.values():
+        if evaluation["kind"] == "Finetune":
+            evaluation["config"] = then["finetune"] | flatten(evaluation["config"])
+    data = {re.sub(r" [0-9a-f]{6}$", "", name): value for name, value in result["data"].items()}
+    return result | {"settings": settings, "evaluations": own, "data": data}
 
 
 def section(row: str) -> str:

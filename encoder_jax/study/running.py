@@ -21,7 +21,7 @@ from encoder_jax.runtime import log
 from encoder_jax.study.definition import CONTROL
 from encoder_jax.study.evaluations import Evaluation, Subject
 from encoder_jax.study.results import Result, section
-from encoder_jax.study.runs import Run
+from encoder_jax.study.runs import Run, tokenizing
 from encoder_jax.study.schedule import Schedule
 from encoder_jax.training.pretraining import pretrain
 from encoder_jax.training.run_folder import RunFolder
@@ -40,8 +40,8 @@ class Bench:
 
     def fingerprints(self, run: Run) -> dict[str, str]:
         """Of all the data that the run reads, and of a precision that is left to the machine."""
-        names = [self._read(name, evaluation) for name, evaluation in run.evaluations.items()]
-        found = {name: self._prints[name] for name in (*names, self._prepare(run))}
+        found = {name: self._prints[self._read(own)] for name, own in run.evaluations.items()}
+        found["corpus"] = self._store(run).fingerprint
         if run.config.model.dtype == "auto":
             found["model.dtype"] = runtime.fastest_dtype()
         return found
@@ -66,7 +66,7 @@ class Bench:
         return outcome | {"seconds": round(time.monotonic() - began)}
 
     def _train_and_score(self, run: Run, outcome: Result) -> None:
-        store = self._stores[self._prepare(run)]
+        store = self._store(run)
         folder = self.workdir / "models" / run.model_name(store.fingerprint)
         began = time.monotonic()
         line = pretrain(run.config, store.folder, folder, cache=self.cache)
@@ -81,25 +81,22 @@ class Bench:
             scores = outcome.setdefault(section(reading), {})
             for name, evaluation in run.evaluations.items():
                 log.info("Scoring %s%s.", name, reading)
-                data = self._read(name, evaluation)
+                data = self._read(evaluation)
                 own = paths.fingerprint([evaluation.settings(), self._prints[data], reading])[:8]
                 workdir = self.workdir / "tuned" / f"{folder.name}-{own}"
                 subject = Subject(folder, run.config.seed, bool(reading), run.searching, workdir)
                 scores[name] = evaluation.score(subject, self._datasets[data])
 
-    def _prepare(self, run: Run) -> str:
-        config, settings = run.config, run.identity["settings"].items()
-        cutting = {key: value for key, value in settings if key.startswith(("data.", "tokenizer."))}
-        name = f"corpus {paths.fingerprint(cutting)[:6]}"
+    def _store(self, run: Run) -> TokenStore:
+        config, name = run.config, paths.fingerprint(tokenizing(run.identity))
         if name not in self._stores:
             self._stores[name] = prepare(
                 self.data, config.data, config.tokenizer, cache=self.cache, hosts=self.hosts
             )
-            self._prints[name] = self._stores[name].fingerprint
-        return name
+        return self._stores[name]
 
-    def _read(self, name: str, evaluation: Evaluation) -> str:
-        name = f"{name} {paths.fingerprint(evaluation.settings())[:6]}"
+    def _read(self, evaluation: Evaluation) -> str:
+        name = paths.fingerprint(evaluation.settings())
         if name not in self._datasets:
             self._datasets[name] = evaluation.read(self.benchmarks)
             self._prints[name] = paths.fingerprint([d.fingerprint for d in self._datasets[name]])
@@ -112,11 +109,11 @@ def run_missing(schedule: Schedule, bench: Bench, wanted: Callable[[Run], bool])
     study = schedule.study
     for arm, budget, seed in itertools.product(study.arms, study.budgets, range(study.seeds)):
         if wanted(own := schedule.nominal(arm, budget, seed)):
-            schedule.results.require_data(bench.fingerprints(own), "this command's")
+            schedule.results.require_data(own.identity, bench.fingerprints(own), "this command's")
     tried: set[str] = set()
     while run := next((r for r in schedule.missing(wanted) if r.key not in tried), None):
         tried.add(run.key)
-        schedule.results.require_data(bench.fingerprints(run), "this command's")
+        schedule.results.require_data(run.identity, bench.fingerprints(run), "this command's")
         log.info("\nRun: %s.", run)
         # Every host goes on from the leader's scores, or their searches might part ways.
         outcome = bench.hosts.gather(bench.measure(run))[0]

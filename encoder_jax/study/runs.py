@@ -1,23 +1,22 @@
 """One model of a study: its settings, its cost, and the key under which its result is kept."""
 
-import ast
 import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from encoder_jax import paths, settings
+from encoder_jax import objectives, paths, settings
 from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, LIFTED, Study
 from encoder_jax.study.evaluations import Evaluation
 from encoder_jax.training.phases import nominal_phases, totals
-from encoder_jax.training.run_folder import MAY_CHANGE, as_stored
+from encoder_jax.training.run_folder import decisive
 
 # One step, too small to move a weight, gives the control a run folder like any other.
-_UNTRAINED = {"steps": 1, "tokens": 0, "flops": 0, LEARNING_RATE: 1e-30, "eval_rows": 0}
+_UNTRAINED = {"steps": 1, LEARNING_RATE: 1e-30, "eval_rows": 0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,14 +61,9 @@ class Run:
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """All that its scores depend on, but for the data. A setting at its default is left out."""
-        own, usual = as_stored(self.values), as_stored(presets.with_defaults({}))
+        """All that its scores depend on, but for the data."""
         return {
-            "settings": {
-                key: value
-                for key, value in own.items()
-                if value != usual.get(key) and not key.startswith(MAY_CHANGE)
-            },
+            "settings": decisive(self.values),
             "objectives": self.objectives(),
             "evaluations": {name: own.settings() for name, own in self.evaluations.items()},
             "searching": self.searching,
@@ -78,12 +72,15 @@ class Run:
     def objectives(self) -> dict[str, str]:
         """A fingerprint of each of the user's objectives, as its file now stands."""
         code: dict[str, str] = {}
-        _with_objectives(self.values, lambda name: code.setdefault(name, self._code(name)))
+        _with_objectives(
+            self.values,
+            lambda name: code.setdefault(name, objectives.code_fingerprint(self._located(name))),
+        )
         return {name: digest for name, digest in code.items() if digest}
 
     @functools.cached_property
     def key(self) -> str:
-        return paths.fingerprint(self.identity)[:12]
+        return key_of(self.identity)
 
     @property
     def name(self) -> str:
@@ -129,22 +126,15 @@ class Run:
         module, _, name = objective.rpartition(":")
         return f"{self.folder / module}:{name}" if module.endswith(".py") else objective
 
-    def _code(self, objective: str) -> str:
-        if not (module := self._located(objective).rpartition(":")[0]):
-            return ""
-        source = paths.resolve(paths.import_user_module(module).__file__ or "").read_bytes()
-        return paths.fingerprint(_meaning(ast.parse(source)))
+
+def tokenizing(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide a run's token store."""
+    own = identity["settings"].items()
+    return {key: value for key, value in own if key.startswith(("data.", "tokenizer."))}
 
 
-def _meaning(node: Any) -> Any:
-    """Code without its comments, docstrings and layout, the same under every version of Python."""
-    if isinstance(node, list):
-        idle = [isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant) for n in node]
-        return [_meaning(item) for item, skip in zip(node, idle, strict=True) if not skip]
-    if isinstance(node, ast.AST):
-        fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
-        return [type(node).__name__, {name: _meaning(value) for name, value in fields}]
-    return repr(node)
+def key_of(identity: Mapping[str, Any]) -> str:
+    return paths.fingerprint(identity)[:12]
 
 
 def _with_objectives(values: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:

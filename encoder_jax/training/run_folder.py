@@ -123,6 +123,11 @@ def is_tuned(record: dict[str, Any]) -> bool:
     return "task" in record["run"]
 
 
+def decisive(values: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what is learned, by dotted key."""
+    return {key: own for key, own in as_stored(values).items() if not key.startswith(MAY_CHANGE)}
+
+
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, with tuples as the lists that JSON makes of them."""
     return settings.flatten(json.loads(json.dumps(values)))

@@ -2,14 +2,28 @@
 
 import json
 import math
+import tarfile
 
 import pytest
 
 from encoder_jax import UserError
-from encoder_jax.study import Arm, Budget, Claim, Probe, cost, definition, standard, tables
+from encoder_jax.config import presets
+from encoder_jax.study import (
+    Arm,
+    Budget,
+    Claim,
+    Finetune,
+    Probe,
+    cost,
+    definition,
+    report,
+    standard,
+    tables,
+)
 from encoder_jax.study.schedule import SEARCH_SEED
 
 from studies import pretend, schedule, study
+from support import ROOT
 
 RATES = (1e-3, 2e-3, 4e-3)
 
@@ -92,6 +106,49 @@ def test_only_a_change_that_matters_reruns(tmp_path, changes, reruns):
     assert estimate["outdated"] == (0 if "seeds" in changes else reruns)
 
 
+def with_other_defaults(monkeypatch, change):
+    preset = presets.preset
+
+    def changed(name):
+        config = preset(name)
+        if name in ("default", "finetune"):
+            change(config)
+        return config
+
+    monkeypatch.setattr(presets, "preset", changed)
+
+
+@pytest.mark.parametrize("released", [False, True], ids=["new", "format 1"])
+def test_a_result_outlives_a_change_of_default_and_is_not_taken_for_it(
+    tmp_path, monkeypatch, released
+):
+    if released:
+        with tarfile.open(ROOT / "tests/released/formats-1.tar.gz") as archive:
+            archive.extractall(tmp_path, filter="data")
+    else:
+        pretend(schedule(tmp_path / "study"), lambda run: 0.5)
+    with_other_defaults(monkeypatch, lambda config: config.optimizer.update(beta1=0.5))
+    assert len(schedule(tmp_path / "study").missing()) == 9
+    as_before = standard.config("smoke") | {"optimizer.beta1": 0.9}
+    assert not schedule(tmp_path / "study", config=as_before).missing()
+
+
+def test_a_change_of_a_fine_tuning_default_is_a_new_evaluation(monkeypatch):
+    before = Finetune("sst2", "glue").settings()
+    with_other_defaults(monkeypatch, lambda config: config.optimizer.update(clip=2.0))
+    assert Finetune("sst2", "glue").settings() != before
+    assert Finetune("sst2", "glue", {"optimizer.clip": 1.0}).settings() == before
+
+
+def test_a_users_figure_is_not_drawn_over(tmp_path):
+    plan = pretend(schedule(tmp_path), lambda run: 0.5)
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/short.png").write_text("mine")
+    with pytest.raises(UserError, match=r"short\.png was not written by a study"):
+        report.write(plan, plan.folder)
+    assert (tmp_path / "figures/short.png").read_text() == "mine"
+
+
 def test_a_run_is_priced_by_those_with_its_evaluations(tmp_path):
     arms = {"masked": Arm({}), "causal": Arm({"objective.name": "causal"})}
     slow = {"slow": Probe("conll2003", "conll2003", 50)}
@@ -136,8 +193,8 @@ def test_results_of_other_data_or_a_later_format_are_refused(tmp_path):
     result = json.loads(file.read_text())
     for change, message in [
         ({"data": {"corpus": "another"}}, "other data.*corpus differs"),
-        ({"format_version": 2}, "format version 2"),
-        ({"key": None}, "is damaged"),
+        ({"format_version": 99}, "format version 99"),
+        ({"settings": None}, "is damaged"),
     ]:
         file.write_text(json.dumps(result | change))
         with pytest.raises(UserError, match=message):

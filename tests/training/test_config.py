@@ -109,3 +109,21 @@ def test_whole_runs_cost_what_electras_own_script_gives_under_our_conventions(na
 
 def test_a_config_file_may_be_a_path():
     assert RunConfig.of(Path(MICRO)) == RunConfig.of(MICRO)
+
+
+@pytest.mark.parametrize(
+    ("name", "budget", "amount", "steps"),
+    [("speedrun", "steps", 100, 100), ("tiny_mlm", "tokens", 20480, 10)],
+)
+def test_the_budget_that_was_set_last_is_the_one(name, budget, amount, steps):
+    assigned, updated = encoder_jax.preset(name), encoder_jax.preset(name)
+    setattr(assigned, budget, amount)
+    updated.update({budget: amount})
+    for config in (
+        RunConfig.of(assigned),
+        RunConfig.of(updated),
+        read(name, **{budget: str(amount)}),
+    ):
+        assert phases(config)[-1].stop == steps
+    with pytest.raises(UserError, match="Set one budget"):
+        RunConfig.of(encoder_jax.preset(name).to_dict() | {budget: amount})
