@@ -24,7 +24,6 @@ setup(
         "filelock>=3.16",
         "flax>=0.12.8,<0.13",
         "gcsfs>=2026.10",
-        "grain>=0.2.19",
         "huggingface-hub>=2.4,<3",
         "importlib-resources>=6",  # TFDS needs it without declaring it.
         "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported with 0.12.2.
@@ -35,6 +34,7 @@ setup(
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.
         "pyarrow>=20",
+        "regex>=2025.1",
         "safetensors>=0.8",
         "scikit-learn>=1.6",
         "scipy>=1.15",

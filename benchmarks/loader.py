@@ -15,7 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from encoder_jax.data.loader import SMALL_STORE, Loader, RowFormat
+from encoder_jax.data.loader import SMALL_STORE, Layout, Loader
+from encoder_jax.data.order import Position
 from encoder_jax.data.store import TokenStore
 
 ROWS, TOKENS = 256, 100_000_000
@@ -23,7 +24,8 @@ ROWS, TOKENS = 256, 100_000_000
 
 def measure(folder: str, length: int) -> None:
     store = TokenStore(folder)
-    loader = Loader(store, RowFormat(length, store.tokenizer.vocabulary), ROWS, seed=0)
+    layout = Layout(store, length, ROWS)
+    loader = Loader(layout, Position.start(0, layout.block_size()), store.tokenizer.vocabulary)
     began = time.perf_counter()
     tokens = sum(
         int((loader(step).inputs.segments > 0).sum()) for step in range(TOKENS // (ROWS * length))

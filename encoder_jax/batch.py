@@ -8,7 +8,10 @@ Array names end in their axes throughout the package:
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 Array = Any  # NumPy on the host, JAX on the device.
+NO_PAIR = -1
 
 
 class Inputs(NamedTuple):
@@ -26,7 +29,21 @@ class Batch(NamedTuple):
     inputs: Inputs
     word_starts: Array  # [B, T] True on the first piece of each word.
     continues: Array  # [B] True if the row's last document goes on in another row.
-    pair_labels: Array  # [B] 1 if the second text does not follow the first, else 0.
+    # [B, P] For a row's first examples: 0 if the second text follows the first, 1 if it does not,
+    # and NO_PAIR for a single text.
+    pair_labels: Array
+
+    @classmethod
+    def blank(cls, rows: int, length: int) -> "Batch":
+        """For tracing, which needs only shapes and types."""
+        inputs = Inputs(*np.zeros((4, rows, length), np.int32))
+        labels = np.full((rows, most_pairs(length)), NO_PAIR, np.int32)
+        return cls(inputs, np.zeros((rows, length), bool), np.zeros(rows, bool), labels)
+
+
+def most_pairs(length: int) -> int:
+    """In one row."""
+    return max(1, length // 8)
 
 
 class Vocabulary(NamedTuple):

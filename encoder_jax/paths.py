@@ -9,6 +9,7 @@ import os
 import pathlib
 import sys
 import uuid
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,11 @@ def resolve(path: PathLike) -> Path:
     # Other hosts write to the bucket too, so a remembered listing would soon be wrong.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return Path(os.fspath(path).rstrip("/"))
+
+
+def names(given: PathLike | Sequence[PathLike]) -> list[str]:
+    """One path or several, as a list."""
+    return [str(one) for one in (given if isinstance(given, list | tuple) else [given])]
 
 
 def existing(path: PathLike) -> Path:

@@ -1,6 +1,7 @@
 """Keeps tests off the cloud and out of the user's cache, and holds the shared fixtures."""
 
 import importlib.metadata
+import importlib.util
 import logging
 import os
 import shutil
@@ -47,6 +48,18 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-pytorch", action="store_true", help="fail where the parity tests would skip"
+    )
+
+
+def pytest_configure(config):
+    for name in "torch", "transformers", "sentence_transformers":
+        if config.getoption("--require-pytorch") and not importlib.util.find_spec(name):
+            raise pytest.UsageError(f"{name} is not installed, so the parity tests would skip.")
 
 
 def pytest_unconfigure():

@@ -49,8 +49,18 @@ def write(path, rows):
 
 def write_splits(folder, kind):
     write(folder / "train.jsonl", records(kind, 300))
-    write(folder / "dev.jsonl", records(kind, 61, seed=1))
+    write(folder / "dev.jsonl", unseen(kind, 61))
     return folder
+
+
+def unseen(kind, count, seed=1):
+    """Records whose text is in no training file of `write_splits`."""
+
+    def text(record):
+        return str(record.get("context") or record.get("text") or record["tokens"])
+
+    known = set(map(text, records(kind, 300)))
+    return [row for row in records(kind, 20 * count, seed) if text(row) not in known][:count]
 
 
 def read(path, task="classification", split=None, **reading):

@@ -19,6 +19,8 @@ from encoder_jax.batch import Vocabulary
 from encoder_jax.cli import main
 from encoder_jax.config import presets
 from encoder_jax.data import packing, store
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_files import word_piece_backend
 from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Blueprint
 from encoder_jax.training import checkpoints
@@ -83,6 +85,12 @@ def write_jsonl(path, texts, field="text"):
     return path
 
 
+def numbers(size=5000):
+    """A tokenizer in which the word "17" has id 17."""
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, size))]
+    return Tokenizer(word_piece_backend({name: i for i, name in enumerate(names)}, True))
+
+
 def config(**settings):
     """`micro.py`, with `model__width=8` standing for `model.width=8`."""
     changes = {key.replace("__", "."): value for key, value in settings.items()}
@@ -113,7 +121,9 @@ def random_batch(rows=8, length=24, seed=0):
         [rng.integers(5, 50, rng.integers(2, length // 2)) for _ in range(1 + i % 3)]
         for i in range(rows)
     ]
-    return batch_of(docs, length, word_length=2)
+    batch = batch_of(docs, length, word_length=2)
+    batch.pair_labels[:, 0] = np.arange(rows) % 2
+    return batch
 
 
 def keys(count, seed=0):

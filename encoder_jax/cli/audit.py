@@ -65,7 +65,9 @@ def describe(result: dict[str, Any]) -> str:
     if "hans" in result:
         parts.append(groups_table(result["hans"]["groups"], "HANS"))
     if "overlap" in result:
-        parts.append(f"Also in the training data: {result['overlap']['examples']:,} examples.")
+        parts.append(
+            f"Sharing a text with the training data: {result['overlap']['examples']:,} examples."
+        )
     return "\n\n".join([*parts, "\n".join(result["conclusion"])])
 
 

@@ -19,6 +19,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--run-file", metavar="FILE", help="where to write the ranking, as for TREC"
     )
+    parser.add_argument(
+        "--include-seen", action="store_true", help="also score what the model was trained on"
+    )
     embedders.add_settings(parser)
 
 
@@ -34,8 +37,8 @@ def run(flags: argparse.Namespace) -> None:
         flag = "--" + next(iter(given)).replace("_", "-")
         raise UserError(f"{flag} is for tasks that embed, and would not affect {flags.task}.")
     model, reading = embedders.opened_model(flags, flags.data), labelled.reading(flags)
-    ranking = {name: getattr(flags, name) for name in ("reranker", "depth", "run_file")}
-    result = evaluate(model, flags.task, flags.data, split=flags.split, reading=reading, **ranking)
+    more = {key: getattr(flags, key) for key in ("reranker", "depth", "run_file", "include_seen")}
+    result = evaluate(model, flags.task, flags.data, split=flags.split, reading=reading, **more)
     if leads:
         print(json.dumps(result) if flags.json else describe(result))
 
@@ -48,6 +51,7 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"Scored by {result['method']}.")
     scores = result["metrics"].items()
     lines.append(labelled.table([[name, labelled.figure(name, value)] for name, value in scores]))
+    lines += labelled.overlap_notes(result)
     if result.get("groups"):
         lines += ["", labelled.groups_table(result["groups"])]
     return "\n".join(lines)
@@ -62,4 +66,5 @@ def _describe_ranking(result: dict[str, Any]) -> str:
     ]
     rows = [[name, *map(labelled.figure, own, own.values())] for name, own in stages.items()]
     heading = "{examples:,} queries over {passages:,} passages of {data}".format(**result)
-    return f"{heading}\n{labelled.table([['', *result['metrics']], *rows])}"
+    table = labelled.table([["", *result["metrics"]], *rows])
+    return "\n".join([heading, table, *labelled.overlap_notes(result, "queries")])

@@ -21,7 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--eval-data",
         metavar="PATH",
-        help="what to score (default: a split beside the training data, or else a cut from it)",
+        help="what to score (default: a split beside the training data, or else a tenth of it)",
     )
     parser.add_argument(
         "--seeds", type=shared.positive, default=1, metavar="N", help="runs, in DIR/seed-0 and on"
@@ -79,6 +79,7 @@ def describe_task(result: dict[str, Any]) -> str:
             f"Trained on {size(result['train'])} examples; scored on {size(result)} of "
             f"{result['data']}.",
             table(rows),
+            *labelled.overlap_notes(result, "queries" if "bm25" in result else "examples"),
             *_failures(result),
             place,
         ]
@@ -104,6 +105,7 @@ def describe_suite(suite: dict[str, Any]) -> str:
         for figures in _figures(result):
             rows.append([*lead, *figures])
             lead = ["", "", ""]
+        notes += [f"{task}: {note}" for note in labelled.overlap_notes(result)]
         notes += _failures(result, f"{task}: ")
     averages = suite["averages"]
     for key, name in (

@@ -25,9 +25,10 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data",
         required=True,
+        action="append",
         metavar="SOURCE",
         help="a file, folder or glob (text, JSON Lines, Parquet), tfds:NAME, "
-        "seqio:[MODULE:]NAME, or a token store",
+        "seqio:[MODULE:]NAME, or a token store; repeat it to read several",
     )
     parser.add_argument(
         "--tokenizer",
@@ -107,18 +108,21 @@ def require_config_or_study(flags: argparse.Namespace) -> None:
 
 def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> None:
     """A setting that was typed out and would have no effect is a mistake."""
+    from encoder_jax import paths
     from encoder_jax.data.prepare import is_store
     from encoder_jax.training.continuing import SET_BY_CONFIG
 
-    model, stored = getattr(flags, "model", None), is_store(flags.data)
+    model, stored = (
+        getattr(flags, "model", None),
+        next(filter(is_store, paths.names(flags.data)), None),
+    )
     for key in flags.overrides:
         section, _, name = key.partition(".")
         if model and (section == "tokenizer" or (section == "model" and name not in SET_BY_CONFIG)):
             raise UserError(f"{key} has no effect, because it comes from --model {model}.")
         if stored and section in ("tokenizer", "data"):
             raise UserError(
-                f"{key} has no effect, because {flags.data} is already tokenized. Pass it to "
-                "`prepare`."
+                f"{key} has no effect, because {stored} is already tokenized. Pass it to `prepare`."
             )
         if section == "tokenizer" and (
             flags.tokenizer or (config.tokenizer.name and name != "name")

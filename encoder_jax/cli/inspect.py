@@ -32,14 +32,14 @@ def run(flags: argparse.Namespace) -> None:
 
     from encoder_jax import paths, runtime
     from encoder_jax.data.tokenizer_files import load_tokenizer
-    from encoder_jax.training.pretraining import bind_data
+    from encoder_jax.training.pretraining import plan_job
     from encoder_jax.training.step import corrupt, row_keys
 
     runtime.open_devices()
     config = shared.read_config(flags)
     shared.refuse_unused_overrides(flags, config)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
-    job = bind_data(
+    job = plan_job(
         config, flags.data, tokenizer, paths.resolve(flags.cache) if flags.cache else None
     )
     phase = next((phase for phase in job.phases if phase.start <= flags.step < phase.stop), None)
@@ -47,7 +47,7 @@ def run(flags: argparse.Namespace) -> None:
         raise UserError(
             f"--step is {flags.step}, but this run's batches are 0 to {job.config.steps - 1}."
         )
-    batch, size = job.training(phase)(flags.step - phase.start), phase.config.batch_size
+    batch, size = job.feed().training(phase)(flags.step - phase.start), phase.config.batch_size
     keys = row_keys(jax.numpy.uint32(config.seed), flags.step, size)
     example = jax.device_get(jax.jit(corrupt, static_argnums=0)(phase.objective, batch, keys))
 
@@ -70,8 +70,8 @@ def run(flags: argparse.Namespace) -> None:
         f"tokens and {counts['targets']:,} targets. The first {shown}:"
     )
     for i, row in enumerate(rows):
-        label = ("follows", "does not follow")[row["pair_label"]]
-        note = f" (the second text {label})" if phase.config.objective.pairs != "none" else ""
+        labels = "; ".join(("follows", "does not follow")[label] for label in row["pair_labels"])
+        note = f" (the second text {labels})" if labels else ""
         print(f"\nRow {i}{note}\n{_render(row)}")
 
 
@@ -88,7 +88,7 @@ def _row(example: Any, spell: Any) -> dict[str, Any]:
         "pieces": [spell(token) for token in inputs.tokens.tolist()],
         "targets": [spell(targets[i]) if i in targets else None for i in range(len(inputs.tokens))],
         **{name: values.tolist() for name, values in inputs._asdict().items()},
-        "pair_label": int(example.pair_labels),
+        "pair_labels": example.pair_labels[example.pair_labels >= 0].tolist(),
     }
 
 

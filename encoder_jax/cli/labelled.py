@@ -71,6 +71,19 @@ def size(split: Mapping[str, Any]) -> str:
     return f"{split['examples']:,}{' (partial)' * split['partial']}"
 
 
+def overlap_notes(result: Mapping[str, Any], unit: str = "examples") -> list[str]:
+    """Says what was left out of a score, or is in it though training showed it."""
+    overlap, notes = result.get("overlap", {}), []
+    if left_out := overlap.get("left_out"):
+        notes.append(f"Left out {left_out:,} {unit} that overlap with the training data.")
+    if kept := overlap.get("examples", 0) - (left_out or 0):
+        note = f"Of the scored {unit}, {kept:,} share a text with the training data."
+        for name, value in [*overlap.get("metrics_without", {}).items()][:1]:
+            note += f" On the other {result['examples'] - kept:,}, {name} is {figure(name, value)}."
+        notes.append(note)
+    return notes
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import encoder_jax
 from encoder_jax.errors import RunError, UserError
@@ -31,6 +32,19 @@ COMMANDS = (
 )
 
 
+_INPUTS = {"data", "eval_data", "train_data", "input", "corpus", "index", "model", "reranker"}
+
+
+class _Once(argparse.Action):
+    """argparse would keep the last value, and drop the other inputs without a word."""
+
+    def __call__(self, parser: Any, flags: Any, value: Any, option: str | None = None) -> None:
+        given = vars(flags).setdefault("given", {})
+        if self.dest in _INPUTS and given.setdefault(self.dest, value) != value:
+            parser.error(f"{option} takes one value, but is given {given[self.dest]} and {value}")
+        setattr(flags, self.dest, value)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="encoder-jax",
@@ -47,6 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=summary.partition("\n")[0], description=summary, allow_abbrev=False
         )
+        command.register("action", None, _Once)
         module.add_flags(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.set_defaults(run=module.run, parser=command)

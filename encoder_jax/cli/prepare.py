@@ -27,8 +27,8 @@ def run(flags: argparse.Namespace) -> None:
 
     config = shared.read_config(flags)
     leads = shared.join_hosts(flags)
-    if is_store(flags.data):
-        raise UserError(f"{flags.data} is a token store already. Give it to `pretrain` as --data.")
+    for stored in filter(is_store, flags.data):
+        raise UserError(f"{stored} is a token store already. Give it to `pretrain` as --data.")
     shared.refuse_unused_overrides(flags, config)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else config.tokenizer
     store = prepare(

@@ -1,6 +1,7 @@
 """The settings of a run as frozen dataclasses. `configs/default.py` describes each field."""
 
 import dataclasses
+import itertools
 from typing import Any, Literal
 
 from encoder_jax import settings
@@ -118,6 +119,11 @@ class RunConfig(LoopConfig):
         values = dataclasses.asdict(self)
         del values["model"]["vocab_size"], values["model"]["causal"]
         return values
+
+    def phase_bounds(self, steps: int) -> list[tuple[int, int]]:
+        """Each phase's first step, and the one after its last, in a run of so many."""
+        shares = [*(start for start, _ in self.by_phase()), 1]
+        return list(itertools.pairwise(round(share * steps) for share in shares))
 
     def by_phase(self) -> list[tuple[float, "RunConfig"]]:
         """Each phase's start, as a share of the steps, and the settings in force from there."""

@@ -34,6 +34,18 @@ class Source:
     rate: float = 1.0
 
 
+def open_corpora(names: Sequence[str], config: DataConfig) -> list[Source]:
+    """Several names make one body of text, so that an epoch reads each of them once."""
+    opened = [open_corpus(name, config) for name in names]
+    if len(opened) == 1:
+        return opened[0]
+    for name, sources in zip(names, opened, strict=True):
+        if len(sources) > 1:
+            raise UserError(f"{name} is a Mixture, with rates. Add the other data to it as Tasks.")
+    shards = [shard for (source,) in opened for shard in source.shards]
+    return [Source(", ".join(names), shards, [source.identity for (source,) in opened])]
+
+
 def open_corpus(name: str, config: DataConfig) -> list[Source]:
     if name.startswith(("tfds:", "seqio:")):
         from encoder_jax.data import seqio_tasks  # Loads TensorFlow.

@@ -2,24 +2,27 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from encoder_jax import paths
 from encoder_jax.data import documents, text
+from encoder_jax.data.holdout import held_out
 from encoder_jax.data.labelled import cells, files
 from encoder_jax.data.labelled.benchmarks import TASKS
 from encoder_jax.data.labelled.columns import BOOKKEEPING, simple
 from encoder_jax.data.labelled.delimited import read_delimited
 from encoder_jax.data.labelled.examples import Faults, Row
 from encoder_jax.data.labelled.source import Reading, checked_reading
+from encoder_jax.data.overlap import Content, Overlap, Seen
 from encoder_jax.data.passages import TABLES, TEXT_FIELDS, Passages, beir_file, by_id
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
-_TASK = TASKS["retrieval"]
+KIND = "retrieval"
+_TASK = TASKS[KIND]
 _QUERIES = ("query", "anchor", "question", "sentence1", "text1")
 _POSITIVES = (
     *("positive", "pos", "positives", "passage", "document", "answer", "context"),
@@ -44,6 +47,7 @@ class Judged:
     passages: Mapping[str, str]
     queries: Mapping[str, str]
     grades: Mapping[str, Mapping[str, int]]
+    published: bool = False  # A split of a BEIR folder.
 
     def texts(self, query: str, *, positive: bool) -> list[str]:
         keys = (key for key, grade in self.grades[query].items() if (grade > 0) == positive)
@@ -66,22 +70,54 @@ class Judged:
         passages = [paths.fingerprint(one.encode()) for one in self.passages.values()]
         return paths.fingerprint([passages, self.queries, self.grades])
 
+    @functools.cached_property
+    def contents(self) -> list[Content]:
+        """Of each query. A passage that answers it gives some of it away."""
+        return [
+            Content.of([query], self.texts(key, positive=True))
+            for key, query in self.queries.items()
+        ]
+
+    def overlap(self, seen: Seen, include_seen: bool = False) -> Overlap:
+        return seen.to_score(KIND, self.contents, self.name, self.published, include_seen)
+
     def only(self, keys: Iterable[str], name: str) -> "Judged":
         queries = {key: self.queries[key] for key in keys}
-        return Judged(name, self.passages, queries, {key: self.grades[key] for key in queries})
+        grades = {key: self.grades[key] for key in queries}
+        return Judged(name, self.passages, queries, grades, self.published)
+
+    def where(self, marks: Iterable[bool]) -> "Judged":
+        return self.only(itertools.compress(self.queries, marks), self.name)
 
     def cut(self, share: float) -> tuple["Judged", "Judged"]:
         """The rest, and `share` of the queries: the same ones before and after `mine`."""
-        distinct = sorted(set(self.queries.values()), key=paths.fingerprint)
-        if len(distinct) < 3:
+        groups = self.groups()
+        contents = [Content.of([query], good) for query, (good, _) in groups.items()]
+        chosen = held_out(contents, list(map(paths.fingerprint, groups)), share)
+        if len(groups) < 3 or not chosen:
             raise UserError(f"{self.name} has too few different queries to keep some for a score.")
-        held = set(distinct[: math.ceil(share * len(distinct))])
+        held = {query for index, query in enumerate(groups) if index in chosen}
         log.info("Keeping %s queries out of training for the reported score.", f"{len(held):,}")
         rest, part = (
-            [key for key, query in self.queries.items() if (query in held) == wanted]
+            self.where((query in held) == wanted for query in self.queries.values())
             for wanted in (False, True)
         )
-        return self.only(rest, self.name), self.only(part, f"{self.name} (held out)")
+        # A passage that training shows only as a negative would score too low.
+        answers = [
+            {t for key in own.queries for t in own.texts(key, positive=True)}
+            for own in (part, rest)
+        ]
+        hidden = answers[0] - answers[1]
+        grades = {
+            query: {
+                key: grade for key, grade in own.items() if self.passages.get(key) not in hidden
+            }
+            for query, own in rest.grades.items()
+        }
+        name = f"{self.name} (held out)"
+        return dataclasses.replace(rest, grades=grades), dataclasses.replace(
+            part, name=name, published=False
+        )
 
 
 class JudgedSource:
@@ -168,7 +204,7 @@ class JudgedSource:
                 len(absent),
                 absent[0],
             )
-        return Judged(name, passages, queries, grades)
+        return Judged(name, passages, queries, grades, published=True)
 
     def _pairs(self, parts: Sequence[paths.Path], name: str, faults: Faults) -> Judged:
         queries: dict[str, str] = {}

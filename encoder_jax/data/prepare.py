@@ -1,11 +1,11 @@
 """Tokenizes a corpus into a store: shard by shard, in bounded memory, restartably."""
 
+import collections
 import concurrent.futures
 import dataclasses
 import itertools
 import os
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 
 from encoder_jax import paths
 from encoder_jax.data import store
-from encoder_jax.data.corpus import Shard, Source, open_corpus
+from encoder_jax.data.corpus import Shard, Source, open_corpora
 from encoder_jax.data.documents import DataConfig
+from encoder_jax.data.sampling import is_held_out, sample
 from encoder_jax.data.store import Piece, TokenStore
-from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer import Readability, Tokenizer
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.errors import UserError
@@ -24,12 +25,12 @@ from encoder_jax.runtime import ALONE, Hosts, log, progress_bar, wait_for_file
 
 PART_ENTRIES = 2**23  # What a worker holds before it writes, and so the most that a crash loses.
 CHUNK_CHARACTERS = 2**19
-_SAMPLED_SHARDS = 64
+_LEARNED = "tokenizers-2"  # Raised when the same text would give another vocabulary.
 _PLAN = "plan.json"
 
 
 def prepare(
-    source: str,
+    data: str | Sequence[str],
     config: DataConfig,
     tokenizer: Tokenizer | TokenizerConfig,
     *,
@@ -37,11 +38,31 @@ def prepare(
     cache: paths.Path | None = None,
     hosts: Hosts = ALONE,
 ) -> TokenStore:
-    """Opens `source` if it is a store. Otherwise builds one in `out`, or else in the cache."""
-    if is_store(source):
-        return TokenStore(source)
-    cache = cache or paths.cache_folder()
-    corpus = open_corpus(source, config)
+    """Opens `data` if it is a store. Otherwise builds one in `out`, or else in the cache."""
+    names = list(dict.fromkeys(paths.names(data)))
+    if not (stored := list(filter(is_store, names))):
+        store = _prepare(names, config, tokenizer, out, cache or paths.cache_folder(), hosts)
+    elif len(names) == 1:
+        store = TokenStore(names[0])
+    else:
+        raise UserError(
+            f"{stored[0]} is a token store, which cannot be joined to other data. Give `prepare` "
+            "all the text at once."
+        )
+    for source in store.sources:
+        Readability(**source.get("readability", {})).report(f" of {source['name']}")
+    return store
+
+
+def _prepare(
+    names: Sequence[str],
+    config: DataConfig,
+    tokenizer: Tokenizer | TokenizerConfig,
+    out: paths.Path | None,
+    cache: paths.Path,
+    hosts: Hosts,
+) -> TokenStore:
+    corpus = open_corpora(names, config)
     if out and paths.visible_entries(out) and not (out / _PLAN).exists():
         raise UserError(f"{out} is not empty. Choose a new folder for the token store.")
     identity = [
@@ -52,13 +73,13 @@ def prepare(
     hosts.require_shared(out or cache)
     if not hosts.agree(paths.fingerprint(identity)):
         raise UserError(
-            f"The hosts do not see the same files in {source}: their names, sizes or times differ. "
-            "Keep the text in a bucket or on a shared disk, or give each host a copy of a token "
-            "store."
+            f"The hosts do not see the same files in {corpus[0].name}: their names, sizes or times "
+            "differ. Keep the text in a bucket or on a shared disk, or give each host a copy of a "
+            "token store."
         )
     if isinstance(tokenizer, TokenizerConfig):
         name = paths.fingerprint([identity, dataclasses.asdict(tokenizer)])
-        learned = out / ".tokenizers" / name if out else cache / "tokenizers" / name
+        learned = out / ".tokenizers" / name if out else cache / _LEARNED / name
         tokenizer = (
             load_tokenizer(tokenizer.name)
             if tokenizer.name
@@ -100,11 +121,6 @@ def _holdout(source: Source, config: DataConfig) -> float:
     return 0.0 if any(shard.split == "validation" for shard in source.shards) else config.holdout
 
 
-def _is_held_out(document: str, share: float) -> bool:
-    """Decided by content, so that copies of a document fall on the same side."""
-    return share > 0 and zlib.crc32(document.encode()) / 2**32 > 1 - share
-
-
 def _learn(
     corpus: Sequence[Source],
     data: DataConfig,
@@ -115,16 +131,16 @@ def _learn(
     if hosts.leads and not (folder / "tokenizer.json").exists():
         log.info("Learning a %s vocabulary of %s tokens.", config.kind, f"{config.vocab_size:,}")
         total_rate = sum(source.rate for source in corpus)
-        sample = [
+        texts = [
             text
             for source in corpus
-            for text in _sample(
+            for text in sample(
                 source,
                 _holdout(source, data),
                 int(config.sample_characters * source.rate / total_rate),
             )
         ]
-        tokenizer = train_tokenizer(sample, config)
+        tokenizer = train_tokenizer(texts, config)
         if tokenizer.size < config.vocab_size:
             log.warning(
                 "The text is enough for only %s tokens of vocabulary.", f"{tokenizer.size:,}"
@@ -133,23 +149,6 @@ def _learn(
         tokenizer.save(folder)
     wait_for_file(folder / "tokenizer.json")
     return load_tokenizer(folder)
-
-
-def _sample(source: Source, holdout: float, characters: int) -> list[str]:
-    """Training text from the start of shards that are spread over the source."""
-    shards = [shard for shard in source.shards if shard.split == "train"]
-    shards = shards[:: -(-len(shards) // _SAMPLED_SHARDS)]
-    sample = []
-    for done, shard in enumerate(shards):
-        allowance = characters // (len(shards) - done)
-        for document in shard.read():
-            if not _is_held_out(document, holdout):
-                sample.append(document[:allowance])
-                allowance, characters = allowance - len(sample[-1]), characters - len(sample[-1])
-            if allowance <= 0:
-                break
-    # A corpus of one or two documents can lose them all to the held-out side.
-    return sample if any(sample) or not holdout else _sample(source, 0.0, characters)
 
 
 def _build(
@@ -219,26 +218,27 @@ class _ShardWriter:
         done, notes = self.folder / f"{self.name}.json", self.folder / f"{self.name}.partial.json"
         if done.exists():
             return
-        fresh: dict[str, Any] = {"read": 0, "empty": 0, "unknown": 0, "train": [], "validation": []}
+        fresh: dict[str, Any] = {"read": 0, "empty": 0, "train": [], "validation": []}
         state = paths.read_json(notes) if notes.exists() else fresh
-        dtype, unknown = store.entry_type(self.tokenizer.size), self.tokenizer.id("unk")
+        readability = Readability(**state.get("readability", {}))
+        state["readability"], dtype = vars(readability), store.entry_type(self.tokenizer.size)
         held: dict[str, list[np.ndarray]] = {"train": [], "validation": []}
         size = 0
         for chunk in _chunks(itertools.islice(self.shard.read(), state["read"], None)):
             encoded = self.tokenizer.encode_documents(chunk)
-            for document, (ids, word_starts) in zip(chunk, encoded, strict=True):
+            for document, (ids, word_starts, lost) in zip(chunk, encoded, strict=True):
                 state["read"] += 1
                 if not len(ids):
                     state["empty"] += 1
                     continue
-                state["unknown"] += int(np.count_nonzero(ids == unknown))
-                split = "validation" if _is_held_out(document, self.holdout) else self.shard.split
+                readability.count(len(document), lost)
+                split = "validation" if is_held_out(document, self.holdout) else self.shard.split
                 held[split].append(store.to_entries(ids, word_starts, dtype))
                 size += len(ids) + 2
                 if size >= PART_ENTRIES:
                     self._flush(held, state, notes)
                     size = 0
-            advance(sum(len(ids) for ids, _ in encoded))
+            advance(sum(len(ids) for ids, _, _ in encoded))
         self._flush(held, state, done)
         notes.unlink(missing_ok=True)
 
@@ -291,22 +291,21 @@ def _describe(
         [piece for result in results for piece in result[split]]
         for split in ("train", "validation")
     )
-    empty, unknown = (sum(result[key] for result in results) for key in ("empty", "unknown"))
+    empty = sum(result["empty"] for result in results)
+    readability: collections.Counter[str] = collections.Counter()
+    for result in results:
+        readability.update(result.get("readability", {}))
     if _holdout(source, config):
         train, validation = _rebalanced(train, validation, folder, dtype)
     if not train:
         raise UserError(f"{source.name} is empty: it holds no text that the tokenizer keeps.")
     if empty:
         log.warning("%s: %s documents hold no text and were left out.", source.name, f"{empty:,}")
-    share = unknown / sum(piece["entries"] for piece in train + validation)
-    if share > 0.01:
-        log.warning(
-            "%s: %.0f%% of the tokens are unknown to the tokenizer.", source.name, 100 * share
-        )
     return {
         "name": source.name,
         "rate": source.rate,
         "empty_documents": empty,
+        "readability": readability,
         "train": train,
         "validation": validation,
     }

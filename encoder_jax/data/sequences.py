@@ -1,25 +1,25 @@
 """Turns texts into token sequences that fit a model."""
 
-import collections
 import contextlib
 import contextvars
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tokenizers import Encoding
 
 from encoder_jax.batch import Inputs
 from encoder_jax.data.text import is_unicode
-from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer import Readability, Tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
 Text = str | Sequence[str]  # One text, or a pair.
 
-# BERT's settings for SQuAD.
-SPAN_WINDOW, SPAN_ADVANCE, LONGEST_QUESTION = 384, 128, 64
-_CUTS: contextvars.ContextVar[dict[int, Any] | None] = contextvars.ContextVar("cuts", default=None)
+# BERT's settings for SQuAD, which grow with a window that is longer than its 384 tokens.
+_SPAN_ADVANCE, _LONGEST_QUESTION = 128, 64
 
 
 class Tokens(NamedTuple):
@@ -63,19 +63,29 @@ def checked(texts: Iterable[Text], pairs: bool = False) -> list:
     return texts
 
 
+@dataclasses.dataclass
+class _Losses:
+    # By the length that was allowed: the texts that were truncated, all texts, and tokens lost.
+    truncated: dict[int, Any] = dataclasses.field(default_factory=dict)
+    readability: Readability = dataclasses.field(default_factory=Readability)
+
+
+_LOSSES: contextvars.ContextVar[_Losses | None] = contextvars.ContextVar("losses", default=None)
+
+
 @contextlib.contextmanager
-def counting_cuts() -> Iterator[dict[int, Any]]:
-    """However many blocks are encoded within it, what was cut is told once, at the end."""
-    if (counts := _CUTS.get()) is not None:
-        yield counts
+def counting_losses() -> Iterator[_Losses]:
+    """However many calls encode text within it, what they lost is told once, at the end."""
+    if (losses := _LOSSES.get()) is not None:
+        yield losses
         return
-    counts = collections.defaultdict(int)
-    token = _CUTS.set(counts)
+    token = _LOSSES.set(losses := _Losses())
     try:
-        yield counts
+        yield losses
     finally:
-        _CUTS.reset(token)
-    for length, (cut, texts, lost) in counts.items():
+        _LOSSES.reset(token)
+    losses.readability.report()
+    for length, (cut, texts, lost) in losses.truncated.items():
         if cut:
             message = "%d of %d texts are longer than %d tokens and were cut, losing %d tokens."
             log.warning(message, cut, texts, length, lost)
@@ -110,9 +120,27 @@ class Template:
         return self.max_length - sum(text is None for text, _, _ in self._patterns[texts])
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return [
-            e.ids for e in self.tokenizer.backend.encode_batch_fast(texts, add_special_tokens=False)
-        ]
+        backend, unknown = self.tokenizer.backend, self.tokenizer.id("unk")
+        encoded = [e.ids for e in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        # Only the slower call tells which characters a token stands for.
+        damaged = [unknown in ids for ids in encoded]
+        with counting_losses() as losses:
+            self.encodings(list(itertools.compress(texts, damaged)))
+            whole = (len(text) for text, bad in zip(texts, damaged, strict=True) if not bad)
+            losses.readability.count(sum(whole), 0)
+        return encoded
+
+    def encodings(self, texts: Sequence[str]) -> list[Encoding]:
+        """With offsets, and without special tokens."""
+        found = (
+            self.tokenizer.backend.encode_batch(texts, add_special_tokens=False) if texts else []
+        )
+        with counting_losses() as losses:
+            for text, encoding in zip(texts, found, strict=True):
+                losses.readability.count(
+                    len(text), self.tokenizer.lost(text, encoding, encoding.ids)
+                )
+        return found
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         """Cuts what is too long from the end, of the longer text of a pair first, and says so."""
@@ -131,15 +159,23 @@ class Template:
         return self.wrap(parts[0][:first], parts[1][: room - first])
 
     def report_cuts(self, lost: Sequence[int], texts: int) -> None:
-        with counting_cuts() as counts:
-            counts[self.max_length] += np.array([len(lost), texts, sum(lost)])
+        with counting_losses() as losses:
+            counts = losses.truncated.setdefault(self.max_length, np.zeros(3, np.int64))
+            counts += len(lost), texts, sum(lost)
 
-    def word_pieces(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
-        """A sentence's ids, and the position of each word's first piece."""
+    def word_pieces(
+        self, words: Sequence[str], piece: str = "first"
+    ) -> tuple[list[int], list[int]]:
+        """A sentence's ids, and the position of each word's first or last piece."""
         # Byte-level vocabularies spell a word with the space before it. Others ignore the space.
         unknown = [self.tokenizer.id("unk") or 0]
-        pieces = [ids or unknown for ids in self.ids([f" {word}" for word in words])]
-        return list(itertools.chain(*pieces)), [0, *itertools.accumulate(map(len, pieces))][:-1]
+        with counting_losses() as losses:
+            unreadable = losses.readability.unreadable
+            pieces = [ids or unknown for ids in self.ids([f" {word}" for word in words])]
+            losses.readability.unreadable = unreadable  # One word is not a text.
+        borders = [0, *itertools.accumulate(map(len, pieces))]
+        places = borders[:-1] if piece == "first" else [border - 1 for border in borders[1:]]
+        return list(itertools.chain(*pieces)), places
 
     def windows(self, ids: Sequence[int]) -> list[Window]:
         """They advance by half their size."""
@@ -149,21 +185,23 @@ class Template:
             for shown, own in windows(len(ids), room, room // 2)
         ]
 
+    @counting_losses()
     def passages(self, pairs: Sequence[Sequence[str]]) -> list[Passage]:
         """Each window of a context is shown after the whole question."""
-        room = self.room(2) - max(0, self.max_length - SPAN_WINDOW)
-        limit, questions = min(LONGEST_QUESTION, room // 2), self.ids([q for q, _ in pairs])
+        room, questions = self.room(2), self.ids([question for question, _ in pairs])
+        limit = min(max(_LONGEST_QUESTION, room // 6), room // 2)
         if long := sum(len(asked) > limit for asked in questions):
             log.warning("%d questions are longer than %d tokens and were cut.", long, limit)
         texts = list(dict.fromkeys(context for _, context in pairs))
-        encodings = self.tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+        encodings = self.encodings(texts)
         contexts = {text: (e.ids, e.offsets) for text, e in zip(texts, encodings, strict=True)}
         passages = []
         for asked, (_, context) in zip(questions, pairs, strict=True):
             (ids, offsets), size = contexts[context], room - len(asked[:limit])
+            advance = min(max(_SPAN_ADVANCE, size // 3), size // 2)
             parts = [
                 Window(self.wrap(asked[:limit], ids[shown.start : shown.stop]), shown, own)
-                for shown, own in windows(len(ids), size, min(SPAN_ADVANCE, size // 2))
+                for shown, own in windows(len(ids), size, advance)
             ]
             passages.append(Passage(parts, offsets))
         return passages

@@ -1,7 +1,4 @@
-"""A keyed permutation with no table, for whole arrays of indexes.
-
-Grain has one too, but takes an index at a time, which costs more than reading the row.
-"""
+"""A keyed permutation with no table, for whole arrays of indexes."""
 
 import numpy as np
 

@@ -69,8 +69,11 @@ class Stream:
         if self._whole is None:
             self._whole = self.read(0, self.length)
 
-    def read(self, start: int, count: int) -> np.ndarray:
-        """`count` entries, with `NOTHING` past the end."""
+    def read(self, start: int, count: int, wrap: bool = False) -> np.ndarray:
+        """`count` entries. Past the end comes `NOTHING`, or with `wrap` the beginning again."""
+        if wrap and (beyond := start + count - self.length) > 0:
+            again = np.resize(self.read(0, min(beyond, self.length)), beyond)
+            return np.concatenate([self.read(start, count - beyond), again])
         if self._whole is not None and start + count <= self.length:
             return self._whole[start : start + count]
         size, stop = self.dtype.itemsize, min(start + count, self.length)
@@ -84,7 +87,7 @@ class Stream:
             start += taken
         return np.frombuffer(data.ljust(size * count, b"\0"), self.dtype)
 
-    def read_many(self, starts: np.ndarray, count: int) -> np.ndarray:
+    def read_many(self, starts: np.ndarray, count: int, wrap: bool) -> np.ndarray:
         """A row of `count` entries from each start."""
         indexes = np.searchsorted(self._starts, starts, side="right") - 1
         size, rows = self.dtype.itemsize, []
@@ -99,7 +102,7 @@ class Stream:
                     )
                 )
             else:
-                rows.append(self.read(start, count).tobytes())
+                rows.append(self.read(start, count, wrap).tobytes())
         return np.frombuffer(b"".join(rows), self.dtype).reshape(-1, count)
 
     def _bytes(self, file: str, offset: int, size: int) -> bytes:
@@ -128,6 +131,7 @@ class TokenStore:
             ]
 
         self.train, self.validation = streams("train"), streams("validation")
+        self.entries = sum(stream.length for stream in self.train)
         # By content alone, so a corpus may be moved, copied or prepared again.
         digests = [
             [piece.digest for piece in stream.pieces] for stream in self.train + self.validation

@@ -1,14 +1,17 @@
 """A Hugging Face tokenizer, together with the roles of its special tokens."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tokenizers
 
 from encoder_jax import paths
 from encoder_jax.batch import Vocabulary
+from encoder_jax.runtime import log
 
 # The usual spellings of each role. The first is used where a token has to be added.
 SPELLINGS = {
@@ -19,6 +22,29 @@ SPELLINGS = {
     "mask": ("[MASK]", "<mask>"),
 }
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")
+
+
+@dataclasses.dataclass
+class Readability:
+    """How much of some texts became the unknown token. One such token can hide a whole phrase."""
+
+    characters: int = 0
+    lost: int = 0
+    unreadable: int = 0  # Texts that lost most of their characters.
+
+    def count(self, characters: int, lost: int) -> None:
+        self.characters += characters
+        self.lost += lost
+        self.unreadable += 2 * lost > characters
+
+    def report(self, whose: str = "") -> None:
+        if self.unreadable or self.lost > 0.01 * self.characters:
+            mostly = f", and most of {self.unreadable:,} of the texts" * bool(self.unreadable)
+            log.warning(
+                f"The tokenizer cannot read {100 * self.lost / self.characters:.3g}% of the "
+                f"characters{whose}{mostly}. The model sees an unknown token in their place. Use "
+                "a model or tokenizer that was made for this language."
+            )
 
 
 class Tokenizer:
@@ -126,16 +152,22 @@ class Tokenizer:
             [spec["model"], spec["normalizer"], spec["pre_tokenizer"], ordinary]
         )
 
-    def encode_documents(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each text's ids and word starts. A `[MASK]` written in a corpus stays ordinary text."""
-        encoded = []
-        for encoding in self._literal.encode_batch(texts, add_special_tokens=False):
+    def encode_documents(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray, int]]:
+        """Each text's ids, word starts and `lost` count. A `[MASK]` in it stays ordinary text."""
+        encoded, encodings = [], self._literal.encode_batch(texts, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
             ids = np.array(encoding.ids, np.uint32)
             starts = self._opens_word[ids] | (
                 np.diff(np.array(encoding.word_ids, np.int32), prepend=-1) != 0
             )
-            encoded.append((ids, starts))
+            encoded.append((ids, starts, self.lost(text, encoding, ids)))
         return encoded
+
+    def lost(self, text: str, encoding: tokenizers.Encoding, ids: Any) -> int:
+        """How many characters of `text` became the unknown token, not counting its own name."""
+        places = np.flatnonzero(np.asarray(ids) == self.id("unk")).tolist()
+        hidden = (text[slice(*encoding.token_to_chars(place) or (0, 0))] for place in places)
+        return sum(len(part) for part in hidden if part != self.roles["unk"])
 
     def piece(self, token: int) -> str:
         """A token as a person would write it, with a leading space removed."""

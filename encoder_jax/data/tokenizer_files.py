@@ -10,7 +10,8 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from encoder_jax import downloads, paths
 from encoder_jax.data import text
 from encoder_jax.data.records import parse_json
-from encoder_jax.data.tokenizer import SPELLINGS, Tokenizer
+from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_settings import applied, check, roles
 from encoder_jax.errors import UserError
 
 MAX_CHARACTERS = 2**28  # In a file.
@@ -28,7 +29,8 @@ _FILE_NAMES = (
 )
 
 
-def load_tokenizer(name: paths.PathLike) -> Tokenizer:
+def load_tokenizer(name: paths.PathLike, of_model: bool = False) -> Tokenizer:
+    """With `of_model`, it must give exactly the ids that `transformers` gives that model."""
     path = downloads.locate(name, weights=False)
     if path.is_dir():
         found = [path / file for file in _FILE_NAMES if (path / file).exists()]
@@ -36,10 +38,9 @@ def load_tokenizer(name: paths.PathLike) -> Tokenizer:
             raise UserError(f"{name} holds no tokenizer: none of {', '.join(_FILE_NAMES)}.")
         path = found[0]
     try:
-        tokenizer = _load(path)
+        tokenizer = _load(path, of_model)
         # Some faults only show in use, such as an unknown token that is not in the vocabulary.
         tokenizer.backend.encode("a \N{EGYPTIAN HIEROGLYPH D010}")
-        text.require_within(tokenizer.size, MAX_TOKENS, "tokens", str(path))
     except (UserError, OSError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # The library raises a bare Exception, or panics.
@@ -49,18 +50,29 @@ def load_tokenizer(name: paths.PathLike) -> Tokenizer:
     return tokenizer
 
 
-def _load(path: paths.Path) -> Tokenizer:
+def _load(path: paths.Path, of_model: bool) -> Tokenizer:
     settings: dict[str, Any] = {}
-    for file in "special_tokens_map.json", "tokenizer_config.json":
+    for file in "config.json", "special_tokens_map.json", "tokenizer_config.json":
         if path.name in _FILE_NAMES and (path.parent / file).exists():
-            settings |= _read_object(path.parent / file)
-    if path.name == "vocab.json":
-        return _byte_pairs(path, settings)
-    if path.suffix.lower() == ".json":
-        return Tokenizer(_parse(path), _roles(settings))
-    if path.suffix.lower() == ".txt":
-        return _word_pieces(path, settings)
-    return _sentence_pieces(path, settings)
+            own = _read_object(path.parent / file)
+            settings |= (
+                {"tokenizer_class": own.get("tokenizer_class")} if file == "config.json" else own
+            )
+    has_pipeline = path.suffix.lower() == ".json" and path.name != "vocab.json"
+    try:
+        check(settings, has_pipeline, of_model)
+    except UserError as error:
+        raise UserError(f"In the tokenizer's settings in {path.parent}: {error}") from None
+    if has_pipeline:
+        tokenizer = Tokenizer(_parse(path), roles(settings))
+    elif path.name == "vocab.json":
+        tokenizer = _byte_pairs(path, settings)
+    elif path.suffix.lower() == ".txt":
+        tokenizer = _word_pieces(path, settings)
+    else:
+        tokenizer = _sentence_pieces(path, settings)
+    text.require_within(tokenizer.size, MAX_TOKENS, "tokens", str(path))
+    return applied(tokenizer, settings, of_model)
 
 
 def word_piece_backend(
@@ -78,18 +90,6 @@ def byte_pair_backend(model: models.BPE, add_prefix_space: bool = False) -> toke
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space)
     backend.decoder = decoders.ByteLevel()
     return backend
-
-
-def _roles(settings: Mapping[str, Any]) -> dict[str, str]:
-    fallback = {"cls": "bos", "sep": "eos"}
-    found = {
-        r: settings.get(f"{r}_token") or settings.get(f"{fallback.get(r)}_token") for r in SPELLINGS
-    }
-    return {
-        role: token["content"] if isinstance(token, dict) else token
-        for role, token in found.items()
-        if token
-    }
 
 
 def _read(path: paths.Path) -> list[str]:
@@ -161,7 +161,7 @@ def _word_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
         handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
     )
     _add_listed_tokens(backend, path.parent)
-    tokenizer = Tokenizer(backend, _roles(settings))
+    tokenizer = Tokenizer(backend, roles(settings))
     tokenizer.wrap_documents()
     return tokenizer
 
@@ -187,7 +187,7 @@ def _byte_pairs(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
             ("</s>", end), ("<s>", start), add_prefix_space=prefix
         )
     _add_listed_tokens(backend, path.parent)
-    return Tokenizer(backend, _roles(settings))
+    return Tokenizer(backend, roles(settings))
 
 
 def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
@@ -237,7 +237,7 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
     backend.add_special_tokens([p.piece for p in proto.pieces if p.type in (p.CONTROL, p.UNKNOWN)])
     backend.add_tokens([p.piece for p in proto.pieces if p.type == p.USER_DEFINED])
     _add_listed_tokens(backend, path.parent)
-    return Tokenizer(backend, _roles(settings)).completed(mask=True)
+    return Tokenizer(backend, roles(settings)).completed(mask=True)
 
 
 def _merged_pieces(proto: Any) -> models.BPE:

@@ -6,7 +6,7 @@ from typing import Any
 
 from encoder_jax import paths
 from encoder_jax.data.labelled.benchmarks import KINDS, find_task
-from encoder_jax.data.labelled.examples import Dataset, Example
+from encoder_jax.data.labelled.examples import Dataset
 from encoder_jax.data.labelled.source import Reading, Source, cut, partial_input
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import baselines, evaluating, matching, metrics
@@ -63,8 +63,12 @@ def audit(
     result["baselines"] = _baselines(model, train, reported)
     if reported.task.kind in ("classification", "choice"):
         result |= _cues(train, reported, predictions, cue)
+    seen = evaluating.seen_by(model, reported)
     if has_train:
-        result["overlap"] = _overlap(train, reported, predictions)
+        seen = seen.plus(reported.task.kind, train.contents, reported.contents)
+    if len(seen.hashes):
+        overlap = reported.overlap(seen, include_seen=True)
+        result["overlap"] = evaluating.describe_overlap(reported, overlap, predictions)
     for name, dataset in challenges.items():
         result[name] = evaluating.report(model, dataset, evaluating.predict(model, dataset))
     return result | {"conclusion": conclude(result)}
@@ -122,19 +126,3 @@ def _cues(
             if found
         },
     }
-
-
-def _overlap(train: Dataset, reported: Dataset, predictions: Sequence[Any]) -> dict[str, Any]:
-    """Examples that are in the training data too, but for case, punctuation and order."""
-
-    def key(example: Example) -> frozenset[str]:
-        texts = [" ".join(example.texts)] if reported.task.kind == "tagging" else example.texts
-        return frozenset(" ".join(words(text)) for text in [*texts, *example.options])
-
-    known = set(map(key, train.examples))
-    fresh = [i for i, example in enumerate(reported.examples) if key(example) not in known]
-    found: dict[str, Any] = {"examples": len(reported.examples) - len(fresh)}
-    if found["examples"] and fresh:
-        unseen = reported.with_examples([reported.examples[i] for i in fresh])
-        found["metrics_without"] = metrics.score(unseen, [predictions[i] for i in fresh])
-    return found

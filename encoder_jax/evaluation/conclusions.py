@@ -52,7 +52,7 @@ def _overlap(audit: dict[str, Any]) -> Iterator[str]:
         yield "The model was trained on this very file, so its score here means little."
     share = audit.get("overlap", {}).get("examples", 0) / audit["examples"]
     if share >= _MUCH_OVERLAP:
-        yield f"{share:.0%} of the scored examples are also in the training data."
+        yield f"{share:.0%} of the scored examples share a text with the training data."
 
 
 def _challenges(audit: dict[str, Any], metric: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from encoder_jax.data.sequences import Template
+from encoder_jax.data.sequences import Template, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model
 
@@ -17,6 +17,7 @@ class Repeat(NamedTuple):
     after: str
 
 
+@counting_losses()
 def draw(template: Template, count: int, length: int) -> list[Repeat]:
     """Each word is one piece, and the one to guess is in the latter half of the second run."""
     decode = template.tokenizer.backend.decode

@@ -3,14 +3,16 @@
 import collections
 import itertools
 import math
-import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import regex
+
 from encoder_jax.data.labelled.examples import Example
+from encoder_jax.words import LETTER, folded, split
 
 _LEAST_APPLICABILITY = 10
-_WORD = re.compile(r"\w+?(?=n't\b)|n't\b|\w+")
+_WORD = regex.compile(rf"{LETTER}+?(?=n't\b)|n't\b|{LETTER}+", regex.V1)
 
 
 class Cue(NamedTuple):
@@ -28,7 +30,7 @@ class Cue(NamedTuple):
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold().replace("’", "'"))
+    return _WORD.findall(" ".join(split(folded(text))).replace("’", "'"))
 
 
 def grams(text: str) -> list[str]:

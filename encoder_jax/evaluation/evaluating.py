@@ -1,6 +1,7 @@
 """Runs a model over a dataset: each example once, however many hosts and devices share the work."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from encoder_jax.data.judged import JudgedSource
 from encoder_jax.data.labelled.benchmarks import RANKING, TaskSpec, find_task
 from encoder_jax.data.labelled.examples import Dataset, Example
 from encoder_jax.data.labelled.source import Reading, Source
+from encoder_jax.data.overlap import Overlap, Seen
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching, metrics, ranking
 from encoder_jax.inference.model import Model, as_model
@@ -31,6 +33,7 @@ def evaluate(
     reranker: Model | paths.PathLike | None = None,
     depth: int = 100,
     run_file: paths.PathLike | None = None,
+    include_seen: bool = False,
 ) -> dict[str, Any]:
     """Does what `encoder-jax evaluate` does, and returns what it prints with `--json`."""
     spec = find_task(task)
@@ -45,19 +48,45 @@ def evaluate(
         judged = JudgedSource(data, reading).read(split)
         model, second = as_model(model), as_model(reranker) if reranker else None
         first, second = (None, model) if spec.kind == "reranking" else (model, second)
-        return {"task": spec.name, **ranking.report(judged, first, second, depth, file)}
+        seen = Seen(np.concatenate([own.seen.hashes for own in (first, second) if own]))
+        overlap = judged.overlap(seen, include_seen)
+        return {"task": spec.name, **ranking.report(judged, first, second, depth, file, overlap)}
     source = Source(spec, data, reading)  # A wrong path is refused before any download.
     model = as_model(model)
     source.task = as_predicted(spec, model)
     dataset = source.read(split)
-    if was_trained_on(model, dataset):
-        log.warning("The model was trained on this file, so the score is too high.")
-    return report(model, dataset, predict(model, dataset))
+    return report_unseen(model, dataset, dataset.overlap(seen_by(model, dataset), include_seen))
+
+
+def seen_by(model: Model, dataset: Dataset) -> Seen:
+    """A run of format 1 kept only a fingerprint of its whole training file."""
+    if len(model.seen.hashes) or not was_trained_on(model, dataset):
+        return model.seen
+    return Seen().plus(dataset.task.kind, dataset.contents)
 
 
 def was_trained_on(model: Model, dataset: Dataset) -> bool:
     run = model.record.get("run", {})
     return "task" in run and run["data"]["file_fingerprint"] == dataset.fingerprint
+
+
+def report_unseen(model: Model, dataset: Dataset, overlap: Overlap) -> dict[str, Any]:
+    """Scores the examples that `overlap` chose."""
+    scored = dataset.where(overlap.scored)
+    predictions = predict(model, scored)
+    result = report(model, scored, predictions)
+    return result | {"overlap": describe_overlap(dataset, overlap, predictions)}
+
+
+def describe_overlap(
+    dataset: Dataset, overlap: Overlap, predictions: Sequence[Any]
+) -> dict[str, Any]:
+    """`predictions` are those of the scored examples."""
+    found: dict[str, Any] = overlap.summary()
+    if (unseen := overlap.unseen) is not None:
+        own = list(itertools.compress(predictions, unseen[overlap.scored]))
+        found["metrics_without"] = metrics.score(dataset.where(unseen), own)
+    return found
 
 
 def as_predicted(task: TaskSpec, model: Model) -> TaskSpec:

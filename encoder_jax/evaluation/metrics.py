@@ -8,15 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import regex
 import scipy.stats
 import sklearn.metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from encoder_jax import words
 from encoder_jax.data.labelled import labels
 from encoder_jax.data.labelled.examples import Dataset
 
 Scores = dict[str, float]
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 
 
 def score(dataset: Dataset, predictions: Sequence[Any]) -> Scores:
@@ -24,7 +27,10 @@ def score(dataset: Dataset, predictions: Sequence[Any]) -> Scores:
     assert len(gold) == len(predictions)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # One class, or a constant: the score is then 0.
-        scores = _BY_KIND[task.kind](gold, predictions)
+        is_squad = task.kind == "span" and task.name != "span"
+        scores = (
+            _span(gold, predictions, True) if is_squad else _BY_KIND[task.kind](gold, predictions)
+        )
         if "f1" in task.metrics:  # GLUE's is that of the second class.
             scores["f1"] = sklearn.metrics.f1_score(gold, predictions, pos_label=task.labels[1])
     return {name: float(np.nan_to_num(scores[name])) for name in task.metrics or scores}
@@ -110,22 +116,33 @@ def _tagging(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) 
     return scores | {"accuracy": np.mean(np.concatenate(gold) == np.concatenate(predicted))}
 
 
-def answer_scores(answers: Sequence[tuple[int, str]], predicted: str) -> tuple[float, float]:
-    """SQuAD's F1 and exact match, against the closest of the gold answers."""
+def answer_scores(
+    answers: Sequence[tuple[int, str]], predicted: str, official: bool = False
+) -> tuple[float, float]:
+    """SQuAD's F1 and exact match, against the closest of the gold answers.
 
-    def words(text: str) -> list[str]:
-        return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+    As in MLQA, any script's punctuation is ignored, and text without spaces counts by character.
+    With `official`, answers in the Latin alphabet are compared exactly as SQuAD's script does.
+    """
+    texts = predicted, *(text for _, text in answers)
+    official = official and not any(map(_OTHER_SCRIPT.search, texts))
+
+    def tokens(text: str) -> list[str]:
+        text = text.lower() if official else regex.sub(r"\p{P}", "", words.folded(text))
+        return words.split(re.sub(r"\b(a|an|the)\b", " ", text.translate(_NO_PUNCTUATION)))
 
     def f1(true: list[str]) -> float:
         shared = (collections.Counter(true) & collections.Counter(given)).total()
         return 2 * shared / (len(true) + len(given)) if true or given else 1.0
 
-    given, gold = words(predicted), [*filter(None, (words(text) for _, text in answers))] or [[]]
+    given, gold = tokens(predicted), [*filter(None, (tokens(text) for _, text in answers))] or [[]]
     return max(map(f1, gold)), float(given in gold)
 
 
-def _span(gold: Sequence[Any], predicted: Sequence[str]) -> Scores:
-    f1, exact = np.array(list(map(answer_scores, gold, predicted))).T
+def _span(gold: Sequence[Any], predicted: Sequence[str], official: bool = False) -> Scores:
+    f1, exact = np.array(
+        [answer_scores(*one, official) for one in zip(gold, predicted, strict=True)]
+    ).T
     scores = {"f1": f1.mean(), "exact_match": exact.mean()}
     answerable = np.array(list(map(bool, gold)))
     if 0 < answerable.sum() < len(gold):

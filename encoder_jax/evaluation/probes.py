@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.sequences import Template
+from encoder_jax.data.sequences import Template, counting_losses
 from encoder_jax.evaluation import metrics
 from encoder_jax.inference.runner import Runner
 
@@ -22,6 +22,7 @@ POOLINGS = ("mean", "first", "last")
 class Features:
     """Every layer's output for a dataset, to be pooled over each word or each text."""
 
+    @counting_losses()
     def __init__(self, runner: Runner, template: Template, dataset: Dataset):
         self.dataset, self.tagging = dataset, dataset.task.kind == "tagging"
         if self.tagging:

@@ -6,6 +6,7 @@ from typing import Any
 
 from encoder_jax import paths, runtime
 from encoder_jax.data.judged import Judged
+from encoder_jax.data.overlap import Overlap
 from encoder_jax.inference.model import Model
 from encoder_jax.retrieval import ranking
 from encoder_jax.retrieval.ranking import Ranking
@@ -22,8 +23,10 @@ def report(
     reranker: Model | None,
     depth: int,
     run_file: paths.Path | None = None,
+    overlap: Overlap | None = None,
 ) -> dict[str, Any]:
     """Without an embedder, it is BM25's results that are reranked."""
+    given, judged = judged, judged.where(overlap.scored) if overlap else judged
     queries, passages = list(judged.queries.values()), list(judged.passages.values())
     kept = max(_KEPT, depth)
     if reranker:
@@ -41,6 +44,10 @@ def report(
     run = _as_run(judged, found)
     if run_file and runtime.current_hosts().leads:
         paths.write_atomically(run_file, _trec(run))
+    if overlap:
+        result["overlap"] = overlap.summary()
+        if (unseen := overlap.unseen) is not None:
+            result["overlap"]["metrics_without"] = scores(given.where(unseen), run)
     return result | {"metrics": scores(judged, run)}
 
 
@@ -49,7 +56,8 @@ def scores(judged: Judged, run: Run) -> dict[str, float]:
     import ir_measures
 
     measures = {name: ir_measures.parse_measure(theirs) for name, theirs in _MEASURES.items()}
-    values = ir_measures.calc_aggregate(measures.values(), dict(judged.grades), dict(run))
+    own = {query: run.get(query, {}) for query in judged.grades}
+    values = ir_measures.calc_aggregate(measures.values(), dict(judged.grades), own)
     return {name: float(values[measure]) for name, measure in measures.items()}
 
 

@@ -11,7 +11,7 @@ from encoder_jax import tasks
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.examples import Dataset
 from encoder_jax.data.labelled.labels import label_key
-from encoder_jax.data.sequences import Tokens
+from encoder_jax.data.sequences import Template, Tokens
 from encoder_jax.errors import UserError
 from encoder_jax.hub.families import family_of
 from encoder_jax.hub.importing import stock_head
@@ -27,10 +27,12 @@ from encoder_jax.tasks import Item, Task
 MAX_FEATURE_BYTES = 2**33
 
 
-def create_task(base: Pretrained, train: Dataset, config: TuningConfig) -> Task:
+def create_task(base: Pretrained, train: Dataset, config: TuningConfig, template: Template) -> Task:
     cls = tasks.BY_KIND[train.task.kind]
     labels = train.task.labels or cls.labels(train.examples)
-    architecture = with_head(base, config, cls.head_kind, labels, cls.loss, train.has_unanswerable)
+    reading = cls.reading(train.examples, template, changed_encoder(base, config).causal)
+    fields = {"loss": cls.loss, "abstains": train.has_unanswerable, **reading}
+    architecture = with_head(base, config, cls.head_kind, labels, **fields)
     return cls(architecture, train.examples, config.freeze, config.layer_decay)
 
 
@@ -45,12 +47,11 @@ def with_head(
     config: TuningConfig,
     kind: str,
     labels: tuple[str, ...],
-    loss: Any,
-    abstains: bool = False,
+    **fields: Any,
 ) -> Architecture:
     encoder, present = changed_encoder(base, config), base.architecture.heads
     head = _shape_of_head(encoder, kind, labels, config, present)
-    head = dataclasses.replace(head, loss=loss, abstains=abstains)
+    head = dataclasses.replace(head, **fields)
     for known in present:  # A head that fits keeps its order of labels, and so its weights.
         if _continues(known, head) and len(labels) > 1:
             head = dataclasses.replace(head, labels=known.labels)
@@ -84,9 +85,8 @@ def _shape_of_head(
 
 
 def _continues(old: HeadConfig, new: HeadConfig) -> bool:
-    same = dataclasses.replace(
-        old, labels=new.labels, abstains=new.abstains, no_answer_threshold=new.no_answer_threshold
-    )
+    free = "labels", "abstains", "no_answer_threshold", "word_piece", "window", "longest_answer"
+    same = dataclasses.replace(old, **{name: getattr(new, name) for name in free})
     names = [sorted(map(label_key, head.labels)) for head in (old, new)]
     return same == new and (names[0] == names[1] or len(old.labels) == len(new.labels) == 1)
 

@@ -20,7 +20,8 @@ from encoder_jax.training.run_folder import RunFolder
 class LabelledTuning(Tuning):
     def __init__(self, model: paths.PathLike, splits: Splits, config: TuningConfig):
         super().__init__(model, splits.train.task, config)
-        self.splits = splits
+        self.splits, self.seen = splits, splits.seen(self.base.seen)
+        self.overlaps = {name: own.overlap(self.seen) for name, own in splits.reported.items()}
 
     def facts(self) -> dict[str, Any]:
         return self.splits.facts()
@@ -28,7 +29,7 @@ class LabelledTuning(Tuning):
     def prepare(self, config: TuningConfig) -> Prepared:
         train, limit = self.splits.train, self.base.architecture.encoder.max_length
         template = Template(self.base.tokenizer, recipe.input_length(config, self.task, limit))
-        task = heads.create_task(self.base, train, config)
+        task = heads.create_task(self.base, train, config, template)
         items = task.encode(train.examples, template)
         items = heads.with_features(self.base, task, items) if config.freeze else items
         facts = {"target_scale": task.scale(train.examples)} if isinstance(task, Regression) else {}
@@ -38,10 +39,15 @@ class LabelledTuning(Tuning):
 
     @property
     def reported_fingerprint(self) -> str:
-        return self.splits.reported_fingerprint
+        return paths.fingerprint(
+            [
+                [own.fingerprint, self.overlaps[n].fingerprint]
+                for n, own in self.splits.reported.items()
+            ]
+        )
 
     def score(self, folder: RunFolder, config: TuningConfig) -> dict[str, Any]:
-        return score_run(folder, config, self.splits, self.mesh.local_devices)
+        return score_run(folder, config, self.splits, self.overlaps, self.mesh.local_devices)
 
     def summary(self, runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
         summary = self._split_summary("", runs)
@@ -57,11 +63,14 @@ class LabelledTuning(Tuning):
         return summary
 
     def _split_summary(self, name: str, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        train, dataset = self.splits.train, self.splits.reported[name]
+        train, overlap = self.splits.train, self.overlaps[name]
+        dataset = self.splits.reported[name].where(overlap.scored)
         return {
             "task": dataset.task.name,
             **dataset.summary(),
             "train": train.summary() | {"partial": self.splits.whole.partial},
-            **medians(reports),
-            "majority": metrics.majority_baseline(matching.respelt(train, dataset), dataset),
+            **medians(reports, overlap),
+            "majority": metrics.majority_baseline(
+                matching.respelt(train, self.splits.reported[name]), dataset
+            ),
         }

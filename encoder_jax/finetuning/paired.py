@@ -7,7 +7,7 @@ from typing import Any
 
 from encoder_jax import paths
 from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.judged import Judged, JudgedSource
+from encoder_jax.data.judged import KIND, Judged, JudgedSource
 from encoder_jax.data.labelled.benchmarks import TaskSpec
 from encoder_jax.data.labelled.source import Reading
 from encoder_jax.data.passages import Passages
@@ -60,7 +60,6 @@ class PairedTuning(Tuning):
         source = JudgedSource(data, reading)
         self.documents: list[str] = []
         self.train: Judged | None = None
-        self.has_cut = False
         self.reported = JudgedSource(eval_data, reading).read(split) if eval_data else None
         if source.unlabelled:
             if task.kind == "reranking" or (split and not eval_data):
@@ -71,20 +70,13 @@ class PairedTuning(Tuning):
             if not eval_data and (split or source.has("dev")):
                 self.reported = source.read(split or "dev")
             if not self.reported:
-                self.has_cut = True
                 self.train, self.reported = self.train.cut(config.holdout)
-            _refuse_overlap(self.train, self.reported)
         if self.reported:
             extra.require()
         self.source = self.train.name if self.train else str(data)
         super().__init__(model, task, config)
-        earlier = self.base.facts.get("run", {}).get("data", {})
-        if self.has_cut and earlier.get("uncut"):
-            log.warning(
-                "%s was trained on all of its queries. If these are the same, the score on a cut "
-                "of them is too high: give --eval-data.",
-                model,
-            )
+        self.seen = self.base.seen.plus(KIND, self.train.contents if self.train else [])
+        self.overlap = self.reported.overlap(self.seen) if self.reported else None
 
     def facts(self) -> dict[str, Any]:
         groups = self.train.groups() if self.train else {}
@@ -92,7 +84,6 @@ class PairedTuning(Tuning):
             "examples": sum(len(good) for good, _ in groups.values()) or len(self.documents),
             "fingerprint": paths.fingerprint([*groups.items()] or self.documents),
             "file_fingerprint": self.train.fingerprint if self.train else "",
-            "uncut": bool(self.train) and not self.has_cut,
         }
         return {"task": self.task.name, "source": self.source, "data": data}
 
@@ -133,6 +124,7 @@ class PairedTuning(Tuning):
             own.temperature,
             own.two_way,
             config.layer_decay,
+            embedder.dimensions,
         )
         return Prepared(task, feed, False, {"embedder": dataclasses.asdict(embedder)})
 
@@ -154,7 +146,9 @@ class PairedTuning(Tuning):
 
     def _reranking(self, config: TuningConfig) -> Prepared:
         assert self.train
-        architecture = heads.with_head(self.base, config, "classification", ("score",), "squared")
+        architecture = heads.with_head(
+            self.base, config, "classification", ("score",), loss="squared"
+        )
         length = recipe.input_length(config, self.task, architecture.encoder.max_length)
         template, own = Template(self.base.tokenizer, length), config.retrieval
         feed = CrossEncoderFeed(self.train.groups(), config.batch_size, own.negatives, template)
@@ -163,7 +157,9 @@ class PairedTuning(Tuning):
 
     @functools.cached_property
     def reported_fingerprint(self) -> str:
-        return self.reported.fingerprint if self.reported else ""
+        if not (self.reported and self.overlap):
+            return ""
+        return paths.fingerprint([self.reported.fingerprint, self.overlap.fingerprint])
 
     def score(self, folder: RunFolder, config: TuningConfig) -> dict[str, Any]:
         chosen = {"step": config.steps}
@@ -171,7 +167,9 @@ class PairedTuning(Tuning):
             return {"task": self.task.name, "metrics": {}, "chosen": chosen}
         model = Model(open_run(folder.path, chosen), devices=self.mesh.local_devices)
         embedder, reranker = (model, None) if self.task.kind == "embedding" else (None, model)
-        result = ranking.report(self.reported, embedder, reranker, config.retrieval.depth)
+        result = ranking.report(
+            self.reported, embedder, reranker, config.retrieval.depth, overlap=self.overlap
+        )
         return {"task": self.task.name, **result, "chosen": chosen}
 
     def summary(self, runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -182,7 +180,13 @@ class PairedTuning(Tuning):
         }
         shared = ("data", "examples", "partial", "passages", "bm25")
         scored = {key: runs[0][key] for key in shared if runs and key in runs[0]}
-        return {"task": self.task.name, **scored, "train": train, **medians(runs), "others": {}}
+        return {
+            "task": self.task.name,
+            **scored,
+            "train": train,
+            **medians(runs, self.overlap),
+            "others": {},
+        }
 
 
 def _check(task: TaskSpec, config: TuningConfig) -> None:
@@ -208,12 +212,3 @@ def _documents(data: paths.PathLike) -> list[str]:
             raise too_large(data)
     log.info("%s has no queries: training on crops of its %s texts.", data, f"{len(distinct):,}")
     return list(distinct)
-
-
-def _refuse_overlap(train: Judged, reported: Judged) -> None:
-    asked = set(reported.queries.values())
-    seen = asked.intersection(train.queries.values())
-    if seen == asked:
-        raise UserError(f"{reported.name} holds only training queries, so it cannot be scored.")
-    if seen:
-        log.warning("%d of the %d scored queries are also trained on.", len(seen), len(asked))

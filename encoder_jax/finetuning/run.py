@@ -10,21 +10,25 @@ from typing import Any
 from encoder_jax import paths, runtime
 from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.data.overlap import Overlap, Seen
+from encoder_jax.data.sequences import counting_losses
 from encoder_jax.finetuning import heads, recipe
 from encoder_jax.finetuning.recipe import Prepared
 from encoder_jax.runtime import Hosts, log
-from encoder_jax.training import checkpoints, continuing, loop
+from encoder_jax.training import checkpoints, loop
+from encoder_jax.training.continuing import Origin
 from encoder_jax.training.mesh import create_mesh
 from encoder_jax.training.run_folder import RunFolder, with_dtype
-from encoder_jax.training.saved import open_model
 
 
 class Tuning(abc.ABC):
     """What the seeds of a task share: the model, and the examples once they are encoded."""
 
+    seen: Seen  # What the tuned model will have been trained on, by this run or those before it.
+
     def __init__(self, model: paths.PathLike, task: TaskSpec, config: TuningConfig):
-        self.origin, self.task, self.given = continuing.origin_name(model), task, config
-        self.mesh, self.base = create_mesh(config.mesh), open_model(model)
+        self.origin, self.task, self.given = Origin(model), task, config
+        self.mesh, self.base = create_mesh(config.mesh), self.origin.model
         self._prepared: dict[str, Prepared] = {}
 
     @abc.abstractmethod
@@ -49,18 +53,20 @@ class Tuning(abc.ABC):
     def run(self, workdir: paths.PathLike, seed: int) -> dict[str, Any]:
         folder, hosts = RunFolder(workdir), runtime.current_hosts()
         with folder.claimed(hosts, tuning=True) as record:
-            facts = {"origin": self.origin, **self.facts()}
+            facts = self.origin.facts(folder, record) | self.facts()
             if record:
                 folder.refuse_if(_changed_inputs(record["run"], facts))
             config = with_dtype(dataclasses.replace(self.given, seed=seed), record)
             if config.model.dtype not in self._prepared:
-                self._prepared[config.model.dtype] = self.prepare(config)
+                with counting_losses():
+                    self._prepared[config.model.dtype] = self.prepare(config)
             prepared = self._prepared[config.model.dtype]
             config = recipe.resolved(config, self.task, prepared)
             if record:
                 folder.require_same_settings(record, config)
             if hosts.leads:
                 folder.write(config, facts | prepared.facts, self.base.tokenizer)
+                self.seen.save(folder.seen)
             _describe(config, prepared.feed)
             architecture = prepared.objective.architecture
             initial = functools.partial(
@@ -93,21 +99,28 @@ def _describe(config: TuningConfig, feed: recipe.EpochFeed) -> None:
 
 
 def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    changed = [
-        f"--{flag} was {before[key]} and is now {now[key]}"
-        for key, flag in (("origin", "model"), ("task", "task"))
-        if before[key] != now[key]
-    ]
+    changed = []
+    if before["task"] != now["task"]:
+        changed.append(f"--task was {before['task']} and is now {now['task']}")
     if before["data"]["fingerprint"] != now["data"]["fingerprint"]:
         changed.append(f"the examples of {now['source']} are not those that it was trained on")
     return changed
 
 
-def medians(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def medians(results: Sequence[dict[str, Any]], overlap: Overlap | None) -> dict[str, Any]:
     """Over the seeds that have scores, failed or not."""
+
+    def over(statistic: Any, scored: list[dict[str, float]]) -> dict[str, Any]:
+        return {key: statistic([own[key] for own in scored]) for key in next(iter(scored), ())}
+
     scored = [result["metrics"] for result in results]
-    scores = {key: [metrics[key] for metrics in scored] for key in next(iter(scored), ())}
-    return {
-        "metrics": {key: statistics.median(values) for key, values in scores.items()},
-        "range": {key: [min(values), max(values)] for key, values in scores.items()},
+    found = {
+        "metrics": over(statistics.median, scored),
+        "range": over(lambda values: [min(values), max(values)], scored),
     }
+    if overlap:
+        found["overlap"] = overlap.summary()
+        if overlap.unseen is not None:
+            without = [result["overlap"]["metrics_without"] for result in results]
+            found["overlap"]["metrics_without"] = over(statistics.median, without)
+    return found

@@ -1,9 +1,10 @@
 """After training: chooses on the cut from the training data, and only then scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from encoder_jax.config.tuning import TuningConfig
+from encoder_jax.data.overlap import Overlap
 from encoder_jax.evaluation import evaluating, metrics
 from encoder_jax.finetuning.splits import Splits
 from encoder_jax.inference.model import Model
@@ -13,7 +14,11 @@ from encoder_jax.training.saved import open_run
 
 
 def score_run(
-    folder: RunFolder, config: TuningConfig, splits: Splits, devices: Sequence[Any]
+    folder: RunFolder,
+    config: TuningConfig,
+    splits: Splits,
+    overlaps: Mapping[str, Overlap],
+    devices: Sequence[Any],
 ) -> dict[str, Any]:
     def opened(chosen: dict[str, Any]) -> Model:
         return Model(open_run(folder.path, chosen), devices=devices)
@@ -23,7 +28,7 @@ def score_run(
     chosen = max(reversed(candidates), key=lambda one: one["score"], default={"step": config.steps})
     model = opened(chosen)
     reports = {
-        name: evaluating.report(model, dataset, evaluating.predict(model, dataset))
+        name: evaluating.report_unseen(model, dataset, overlaps[name])
         for name, dataset in splits.reported.items()
     }
     return reports.pop("") | {

@@ -8,6 +8,7 @@ from encoder_jax.config.tuning import TuningConfig
 from encoder_jax.data.labelled.benchmarks import KINDS, TaskSpec
 from encoder_jax.data.labelled.examples import Dataset
 from encoder_jax.data.labelled.source import Reading, Source, cut
+from encoder_jax.data.overlap import Seen
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching
 
@@ -29,9 +30,11 @@ class Splits:
         _check(train, [*reported.values(), *filter(None, [choosing])])
         return cls(train, choosing, reported, whole)
 
-    @property
-    def reported_fingerprint(self) -> str:
-        return paths.fingerprint([dataset.fingerprint for dataset in self.reported.values()])
+    def seen(self, before: Seen) -> Seen:
+        """What a model will have seen. Choosing a checkpoint on an example counts."""
+        used = self.train.contents + (self.choosing.contents if self.choosing else [])
+        scored = [content for dataset in self.reported.values() for content in dataset.contents]
+        return before.plus(self.train.task.kind, used, scored)
 
     def facts(self) -> dict[str, Any]:
         data = {"examples": len(self.train.examples), "fingerprint": self.train.fingerprint}
@@ -56,10 +59,6 @@ def read_splits(
     whole, scored = train, Source(train.task, eval_data or data, reading)
     if eval_data or split or scored.reported_split():
         reported = {"": scored.read(split)}
-        if reported[""].fingerprint == whole.fingerprint:
-            raise UserError(
-                f"{reported[''].name} holds the training examples, so it cannot be scored."
-            )
         if not split and task.name == "mnli" and scored.has("dev_mismatched"):
             reported["mismatched"] = scored.read("dev_mismatched")
     else:

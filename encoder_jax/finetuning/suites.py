@@ -1,5 +1,6 @@
 """Fine-tunes with several seeds, or on all of GLUE, and sums up."""
 
+import contextlib
 from typing import Any
 
 from encoder_jax import paths, runtime
@@ -15,7 +16,9 @@ from encoder_jax.finetuning.run import Tuning
 from encoder_jax.finetuning.splits import read_splits
 from encoder_jax.runtime import log
 from encoder_jax.settings import require
-from encoder_jax.training.run_folder import RunFolder
+from encoder_jax.training.run_folder import FORMAT_VERSION, RunFolder
+
+_SUMMARY = "encoder_jax summary"
 
 
 def finetune(
@@ -108,12 +111,19 @@ def _over_seeds(
 
 def _require_only(folder: RunFolder, prefixes: tuple[str, ...]) -> None:
     for entry in paths.visible_entries(folder.path):
-        if not entry.name.startswith((*prefixes, "cache", "summary.json", "glue.json")):
+        ours = entry.name.startswith((*prefixes, "cache")) if entry.is_dir() else _is_summary(entry)
+        if not ours:
             raise UserError(f"{folder.path} holds {entry.name}. Choose a new or empty --workdir.")
+
+
+def _is_summary(file: paths.Path) -> bool:
+    with contextlib.suppress(UserError):
+        return file.suffix == ".json" and paths.read_json(file).get("format") == _SUMMARY
+    return False
 
 
 def _written(folder: RunFolder, name: str, summary: dict[str, Any]) -> dict[str, Any]:
     if runtime.current_hosts().leads:
-        header = {"format": "encoder_jax summary", "format_version": 1}
+        header = {"format": _SUMMARY, "format_version": FORMAT_VERSION}
         paths.write_json(folder.path / name, header | summary)
     return summary

@@ -1,9 +1,11 @@
-"""The model card of an export."""
+"""The model card of an export. It is for sharing, so it names none of the user's files."""
 
 import json
 import re
+from typing import Any
 
 import encoder_jax
+from encoder_jax import settings
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.model import cost
 from encoder_jax.model.network import Architecture, Blueprint
@@ -40,25 +42,32 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
         prefixes = [json.dumps(embedder.query_prefix), json.dumps(embedder.passage_prefix)]
         rows["Pooling"] = f"{embedder.pooling}, over at most {embedder.max_length} tokens"
         rows["Query and passage prefixes"] = ", ".join(map(_code, prefixes))
+    for head in architecture.heads:
+        if head.kind == "tagging":
+            rows["Tags"] = f"Read each word's at its {head.word_piece} piece"
+        if head.kind == "span":
+            rows["Windows"] = f"Up to {min(head.window, encoder.max_length):,} tokens"
     if facts and "task" in facts["run"]:
         run, result = facts["run"], facts["result"]
         rows |= {
-            "Started from": _code(run["origin"]),
-            "Task": f"{run['task']}, {run['data']['examples']:,} of {_code(run['source'])}",
+            "Started from": _model_name(run["origin"]),
+            "Task": f"{run['task']}, on {run['data']['examples']:,} examples",
             "Training": f"{facts['progress']['step']:,} steps, peak learning rate "
             f"{facts['optimizer']['learning_rate']:g}, seed {facts['seed']}",
         }
         if result and result["metrics"]:
             scores = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items())
-            rows["Scores"] = f"{scores}, on {result['examples']:,} of {_code(result['data'])}"
+            rows["Scores"] = f"{scores}, on {result['examples']:,} examples{_overlap(result)}"
     elif facts:
         run, progress = facts["run"], facts["progress"]
-        later = [phase["objective.name"] for phase in facts["phases"] if "objective.name" in phase]
+        first, phases = facts["objective"]["name"], map(settings.flatten, facts["phases"])
+        later = [phase["objective.name"] for phase in phases if "objective.name" in phase]
+        public = re.fullmatch(r"tfds:[\w/.:-]+|seqio:\w+", run["source"])
         rows |= {
-            "Started from": _code(run["origin"]) if run["origin"] else "random weights",
-            "Objective": ", then ".join(map(_code, [facts["objective"]["name"], *later])),
-            "Data": f"{_code(run['source'])}: {run['data']['train_tokens']:,} tokens, fingerprint "
-            f"{run['data']['fingerprint']}",
+            "Started from": _model_name(run["origin"]) if run["origin"] else "random weights",
+            "Objective": ", then ".join(_code(name.rpartition(":")[2]) for name in (first, *later)),
+            "Data": f"{_code(run['source'])}: " * bool(public)
+            + f"{run['data']['train_tokens']:,} tokens, fingerprint {run['data']['fingerprint']}",
             "Training": f"{progress['step']:,} of {facts['steps']:,} steps, "
             f"{progress['tokens']:,} tokens, {progress['flops']:.3g} FLOPs",
             "Optimizer": f"{facts['optimizer']['name']}, peak learning rate "
@@ -67,7 +76,7 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
         if held_out := facts["evaluation"]:
             rows["Held-out loss"] = f"{held_out['eval/loss']:.4f} at step {held_out['step']:,}"
     else:
-        rows["Converted from"] = f"{_code(model.name)}, whose licence applies"
+        rows["Converted from"] = f"{_model_name(model.hub_name)}, whose licence applies"
     table = "\n".join(f"| {name} | {value} |" for name, value in rows.items())
     return f"""---
 library_name: transformers
@@ -90,9 +99,22 @@ Exported by encoder_jax {encoder_jax.__version__}.
 """
 
 
-def _code(name: str) -> str:
-    """A name as inert text. A card is for sharing, so a path loses its folders."""
-    name = (
-        name.rstrip("/").rpartition("/")[2] if name.startswith(("/", "~", ".", "gs://")) else name
+def _overlap(result: dict[str, Any]) -> str:
+    if "overlap" not in result:
+        return " that were not checked for overlap with the training data"
+    kept = result["overlap"]["examples"] - result["overlap"]["left_out"]
+    return (
+        f", of which {kept:,} share a text with the training data"
+        if kept
+        else " unseen in training"
     )
+
+
+def _model_name(origin: str) -> str:
+    """A run records a local model by its absolute path."""
+    return _code(origin) if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", origin) else "a local model"
+
+
+def _code(name: str) -> str:
+    """As inert text."""
     return "`" + re.sub(r"[`|\s]", " ", name) + "`"

@@ -8,15 +8,23 @@ import safetensors.numpy
 
 from encoder_jax import __version__, paths
 from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.data.tokenizer_settings import with_prefix_space
 from encoder_jax.errors import UserError
 from encoder_jax.hub.card import model_card
 from encoder_jax.hub.families import family_of
 from encoder_jax.hub.family import Family
-from encoder_jax.hub.importing import PROBLEM_TYPES, THRESHOLD, read_architecture
+from encoder_jax.hub.importing import (
+    PROBLEM_TYPES,
+    READING,
+    READING_FIELDS,
+    THRESHOLD,
+    check_padding,
+    read_architecture,
+)
 from encoder_jax.hub.layout import layout
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.hub.sentence_transformers import RAW_SCORES, write_embedder
-from encoder_jax.model import EncoderConfig
+from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.network import Architecture
 from encoder_jax.runtime import log
 
@@ -48,7 +56,7 @@ def export_model(model: Pretrained, out: paths.PathLike) -> str:
         *["token_type_ids"] * (architecture.encoder.token_types > 1),
         "attention_mask",
     ]
-    ends = {
+    ends: dict[str, Any] = {
         name: model.tokenizer.roles[role]
         for name, role in (("bos_token", "cls"), ("eos_token", "sep"))
         if role in model.tokenizer.roles
@@ -57,9 +65,13 @@ def export_model(model: Pretrained, out: paths.PathLike) -> str:
         write_embedder(model.embedder, architecture.encoder.width, folder, __version__)
         if "pad" not in model.tokenizer.roles:  # sentence-transformers pads every batch.
             ends["pad_token"] = ends["eos_token"]
-    model.tokenizer.save(
-        folder, model_max_length=architecture.encoder.max_length, model_input_names=inputs, **ends
-    )
+    tokenizer = model.tokenizer
+    if any(head.kind == "tagging" for head in architecture.heads):
+        tokenizer = with_prefix_space(tokenizer)
+    # `transformers` 4 overrules the tokenizer's own switch with this one, which is off by default.
+    if getattr(tokenizer.backend.pre_tokenizer, "add_prefix_space", False):
+        ends["add_prefix_space"] = True
+    tokenizer.save(folder, model_max_length=model.max_length, model_input_names=inputs, **ends)
     paths.write_atomically(
         folder / "README.md", model_card(model, architecture, config["architectures"][0])
     )
@@ -109,6 +121,11 @@ def describe(architecture: Architecture, family: Family, tokenizer: Tokenizer) -
             config |= RAW_SCORES
         if head.abstains:
             config[THRESHOLD] = head.no_answer_threshold
+        own = {name: getattr(head, name) for name in READING_FIELDS}
+        if own := {
+            name: value for name, value in own.items() if value != getattr(HeadConfig, name)
+        }:
+            config[READING] = own
 
     def refuse(what: str) -> UserError:
         return UserError(
@@ -118,6 +135,7 @@ def describe(architecture: Architecture, family: Family, tokenizer: Tokenizer) -
 
     try:
         stock = read_architecture(config, family, ())
+        check_padding(config, stock, tokenizer)
     except UserError as error:
         raise refuse(str(error)) from None
     pairs = [

@@ -63,6 +63,12 @@ def expect(config: Json, **supported: Any) -> None:
             raise UserError(f"{key}={config[key]!r} is not supported; only {value!r} is.")
 
 
+def with_usual_names(config: Json, keys: Mapping[str, str]) -> Json:
+    """A family with names of its own for the shape also answers to the usual ones, which win."""
+    usual = {own: config[_SHAPE[ours]] for ours, own in keys.items() if _SHAPE[ours] in config}
+    return {**config, **usual}
+
+
 def common_shape(config: Json) -> dict[str, Any]:
     return {ours: config[theirs] for ours, theirs in _SHAPE.items()} | {
         "init_std": config.get("initializer_range", 0.02)

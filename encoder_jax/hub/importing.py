@@ -4,19 +4,21 @@ import dataclasses
 import re
 from collections.abc import Collection
 
+import numpy as np
+
 from encoder_jax import paths, settings
+from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.hub.families import FAMILIES
-from encoder_jax.hub.family import Family, Json
+from encoder_jax.hub.family import Family, Json, expect
 from encoder_jax.hub.layout import layout
 from encoder_jax.hub.pretrained import Pretrained
-from encoder_jax.hub.sentence_transformers import with_embedder
+from encoder_jax.hub.sentence_transformers import with_usage
 from encoder_jax.hub.tensor_files import TensorFiles
 from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.config import PAIR_HEAD, RTD_HEAD
 from encoder_jax.model.network import Architecture, Params
-from encoder_jax.runtime import log
 
 PROBLEM_TYPES = {
     "softmax": "single_label_classification",
@@ -30,36 +32,69 @@ _FIXED_LABELS = {
     "rtd": RTD_HEAD.labels,
     "pair": PAIR_HEAD.labels,
 }
-# Constants that PyTorch saves beside the weights.
-_BUFFERS = re.compile(r"(position_ids|token_type_ids|inv_freq|\.attn\.(masked_)?bias)$")
+READING = "encoder_jax"  # Holds those fields of a head for which `transformers` has no setting.
+READING_FIELDS = ("word_piece", "window", "longest_answer")
+# With any of these, other code than the family's, or other weights, would run.
+_OTHER_CODE = ("auto_map", "quantization_config", "transformers_weights")
+_HARMLESS = re.compile(
+    # Constants that PyTorch saves beside the weights.
+    r".*(position_ids|token_type_ids|inv_freq|\.attn\.(masked_)?bias)"
+    # What DeBERTa's pretraining leaves behind.
+    r"|(mask_predictions|lm_predictions)\..*"
+    r"|deberta\.embeddings\.(position_embeddings\._?weight|word_embeddings\._weight)"
+)
 
 
-def import_model(folder: paths.Path, name: str) -> Pretrained:
+def check_folder(folder: paths.Path, name: str) -> Tokenizer:
+    """Refuses all that can be refused without the weights. Gives the tokenizer, having read it."""
+    if (folder / "adapter_config.json").exists():
+        raise UserError(
+            f"{name} has an adapter_config.json, and adapters are not supported. Merge it into the "
+            "weights with PEFT's merge_and_unload()."
+        )
     config = paths.read_json(folder / "config.json")
+    architecture, tokenizer = _architecture(config, (), name), load_tokenizer(folder, of_model=True)
+    if tokenizer.size > architecture.encoder.vocab_size:
+        raise UserError(
+            f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model has only "
+            f"{architecture.encoder.vocab_size:,}."
+        )
+    check_padding(config, architecture, tokenizer)
+    return tokenizer
+
+
+def import_model(folder: paths.Path, name: str, tokenizer: Tokenizer) -> Pretrained:
+    """After `check_folder`."""
+    config, files = paths.read_json(folder / "config.json"), TensorFiles(folder, name)
+    keys = {_modern_name(key): key for key in files.shapes}
+    architecture = _architecture(config, keys, name)
+    params = _read_weights(files, keys, architecture, FAMILIES[config["model_type"]], config, name)
+    return with_usage(Pretrained(architecture, params, tokenizer, name), folder)
+
+
+def check_padding(config: Json, architecture: Architecture, tokenizer: Tokenizer) -> None:
+    """`transformers` goes by this id to find a text's last token, and to count RoBERTa's."""
+    ids = tokenizer.backend.encode("a").ids
+    ends = ids[-1:] if any(head.pooling == "last" for head in architecture.heads) else []
+    if config.get("pad_token_id") in (ids if "roberta" in architecture.encoder.family else ends):
+        raise UserError("pad_token_id is not supported where it is an id that every text has.")
+
+
+def _architecture(config: Json, tensors: Collection[str], name: str) -> Architecture:
     family = FAMILIES.get(str(config.get("model_type")))
     if family is None:
         raise UserError(
             f"{name} has model_type {config.get('model_type')!r}. These are supported: "
             f"{', '.join(FAMILIES)}."
         )
-    files = TensorFiles(folder, name)
-    keys = {_modern_name(key): key for key in files.shapes}
     try:
-        architecture = read_architecture(config, family, keys)
+        return read_architecture(config, family, tensors)
     except UserError as error:
         raise UserError(f"In the config.json of {name}: {error}") from None
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(
             f"The config.json of {name} has a missing or malformed setting: {error}."
         ) from None
-    tokenizer = load_tokenizer(folder)
-    if tokenizer.size > architecture.encoder.vocab_size:
-        raise UserError(
-            f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model has only "
-            f"{architecture.encoder.vocab_size:,}."
-        )
-    params = _read_weights(files, keys, architecture, family, config, name)
-    return with_embedder(Pretrained(architecture, params, tokenizer, name), folder)
 
 
 def _modern_name(key: str) -> str:
@@ -69,6 +104,7 @@ def _modern_name(key: str) -> str:
 def read_architecture(config: Json, family: Family, tensors: Collection[str]) -> Architecture:
     """The config's class decides the head. Pretraining heads also count if the file has them."""
     encoder = settings.build(EncoderConfig, dataclasses.asdict(family.read(config)), "model.")
+    expect(config, is_causal=encoder.causal, **dict.fromkeys(_OTHER_CODE))
     declared = (config.get("architectures") or [""])[0]
 
     def present(module: str) -> bool:
@@ -110,6 +146,9 @@ def stock_head(family: Family, config: Json, kind: str, labels: tuple[str, ...])
     fields: dict[str, object] = {"kind": kind, "labels": labels, "loss": loss}
     if kind == "span" and THRESHOLD in config:
         fields |= {"abstains": True, "no_answer_threshold": config[THRESHOLD]}
+    fields |= {
+        key: value for key, value in config.get(READING, {}).items() if key in READING_FIELDS
+    }
     return settings.build(HeadConfig, fields | family.heads[kind].settings(config))
 
 
@@ -151,12 +190,25 @@ def _read_weights(
                 f"{name}: the tensor {found[0]} has shape {list(files.shapes[found[0]])}, "
                 f"but config.json calls for {list(tensor.shape)}."
             )
-        sources.append((tensor, found[0]))
-    if ignored := sorted(key for key in unused if not _BUFFERS.search(key)):
-        log.warning(
-            "%s: %d tensors are not used, such as %s.", name, len(ignored), ", ".join(ignored[:3])
+        sources.append((tensor, found))
+    if foreign := sorted(key for key in unused if not _is_harmless(key, family, config)):
+        raise UserError(
+            f"{name} has {len(foreign)} tensors that are no part of the model in its config.json, "
+            f"such as {', '.join(foreign[:3])}. Without them it might compute something else. To "
+            "do without them, open it in `transformers` and call save_pretrained()."
         )
     params: Params = {}
-    for tensor, key in sources:
-        params |= tensor.split(files.read(key))
+    for tensor, (key, *copies) in sources:
+        values = files.read(key)
+        for copy in copies if architecture.language else ():
+            if not np.array_equal(files.read(copy), values):
+                raise UserError(f"{name}: {copy} differs from {key}, and must be tied to it.")
+        params |= tensor.split(values)
     return params
+
+
+def _is_harmless(key: str, family: Family, config: Json) -> bool:
+    """A buffer, or part of one of the family's heads that the model's class does not use."""
+    heads = [family.language(config), *(head.names for head in family.heads.values())]
+    modules = [name.removesuffix(".bias") for names in heads for name in names.values()]
+    return bool(_HARMLESS.fullmatch(key)) or key.startswith(tuple(f"{m}." for m in modules))

@@ -7,12 +7,14 @@ from typing import Any
 
 from encoder_jax import paths, settings
 from encoder_jax.errors import UserError
+from encoder_jax.hub.family import expect
 from encoder_jax.hub.pretrained import Embedder, Pretrained
 from encoder_jax.runtime import log
 
 # A cross-encoder's scores would otherwise go through a sigmoid there, which makes ties.
 RAW_SCORES = {"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}}
 
+_USAGE = "config_sentence_transformers.json"
 # Each pooling's present name, and the switch that older releases use for it.
 _POOLINGS = {
     "mean": ("mean", "pooling_mode_mean_tokens"),
@@ -29,51 +31,88 @@ _PREFIXES_BY_NAME = {
 }
 
 
-def with_embedder(model: Pretrained, folder: paths.Path) -> Pretrained:
-    """A recipe that we cannot follow spoils only `embed`, so it is refused only there."""
+def with_usage(model: Pretrained, folder: paths.Path) -> Pretrained:
+    """Adds how the folder says that its model is to be used.
+
+    An embedder's recipe that we cannot follow spoils only `embed`, so it is refused only there.
+    """
     has_task = any(head.kind not in ("pair", "rtd") for head in model.architecture.heads)
-    if has_task or not (folder / "modules.json").exists():
+    limit = _optional(folder, "tokenizer_config.json").get("model_max_length") or 0
+    model = dataclasses.replace(model, longest_input=int(limit))
+    if not (folder / "modules.json").exists():
         return model
     try:
-        return dataclasses.replace(model, embedder=_read(model, folder))
+        return (_cross_encoder if has_task else _embedder)(model, folder)
     except UserError as error:
         reason = str(error)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         reason = f"its modules.json, or a file named there, is malformed ({error})."
+    if has_task:
+        raise UserError(f"Cannot use {model.name}: {reason}")
     return dataclasses.replace(model, cannot_embed=reason)
 
 
-def _read(model: Pretrained, folder: paths.Path) -> Embedder:
-    def optional(name: str) -> dict[str, Any]:
-        return paths.read_json(folder / name) if (folder / name).exists() else {}
+def _optional(folder: paths.Path, name: str) -> dict[str, Any]:
+    return paths.read_json(folder / name) if (folder / name).exists() else {}
 
+
+def _modules(folder: paths.Path, *supported: list[str]) -> dict[str, paths.Path]:
     modules = json.loads((folder / "modules.json").read_bytes())
     kinds = [module["type"].rpartition(".")[2] for module in modules]
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+    if kinds not in supported:
         raise UserError(
-            f"its modules are {', '.join(kinds)}; Transformer, Pooling and Normalize are supported."
+            f"its modules are {', '.join(kinds)}; {', '.join(supported[-1])} are supported."
         )
-    pooling = paths.read_json(folder / modules[1]["path"] / "config.json")
-    inputs, usage = map(
-        optional, ("sentence_bert_config.json", "config_sentence_transformers.json")
-    )
-    query, passage = _prefixes(usage, model.name, optional("config.json"))
+    return {kind: folder / module["path"] for kind, module in zip(kinds, modules, strict=True)}
+
+
+def _inputs(folder: paths.Path, task: str, read: str, written: str) -> dict[str, Any]:
+    """The settings of the Transformer module. One that is not known here is refused."""
+    file = next(iter(sorted(folder.glob("sentence_*_config.json"))), None)
+    given = paths.read_json(file) if file else {}
+    usual = {
+        "transformer_task": task,
+        "modality_config": {"text": {"method": "forward", "method_output_name": read}},
+        "module_output_name": written,
+    }
+    for key in given.keys() - {"max_seq_length", "do_lower_case", "unpad_inputs"}:
+        if given[key] and given[key] != usual.get(key):
+            raise UserError(f"{key}={given[key]!r} is not supported.")
+    return given
+
+
+def _cross_encoder(model: Pretrained, folder: paths.Path) -> Pretrained:
+    """Its activation is left out, since `rerank` gives logits."""
+    _modules(folder, ["Transformer"])
+    inputs = _inputs(folder, "sequence-classification", "logits", "scores")
+    expect(inputs, do_lower_case=False)
+    expect(_optional(folder, _USAGE), default_prompt_name=None)
+    limit = inputs.get("max_seq_length") or model.longest_input
+    return dataclasses.replace(model, longest_input=limit)
+
+
+def _embedder(model: Pretrained, folder: paths.Path) -> Pretrained:
+    modules = _modules(folder, ["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
+    inputs = _inputs(folder, "feature-extraction", "last_hidden_state", "token_embeddings")
+    pooling, usage = paths.read_json(modules["Pooling"] / "config.json"), _optional(folder, _USAGE)
+    query, passage = _prefixes(usage, model.name, _optional(folder, "config.json"))
     if (query or passage) and not pooling.get("include_prompt", True):
-        raise UserError("pooling that leaves out the prompt is not supported.")
-    limit = model.architecture.encoder.max_length
-    length = inputs.get("max_seq_length") or optional("tokenizer_config.json").get(
-        "model_max_length"
-    )
+        raise UserError("include_prompt=False, which leaves the prompt out, is not supported.")
+    if "Normalize" in modules:
+        names = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
+        expect(_optional(modules["Normalize"], "config.json"), **names)
+    encoder = model.architecture.encoder
     fields = {
-        "max_length": min(length or limit, limit),
+        "max_length": min(inputs.get("max_seq_length") or model.max_length, encoder.max_length),
         "pooling": _pooling(pooling),
-        "normalize": "Normalize" in kinds,
+        "normalize": "Normalize" in modules,
         "similarity": usage.get("similarity_fn_name") or "cosine",
         "query_prefix": query,
         "passage_prefix": passage,
         "lower_case": inputs.get("do_lower_case", False),
+        "dimensions": min(usage.get("truncate_dim") or 0, encoder.width),
     }
-    return settings.build(Embedder, fields)
+    return dataclasses.replace(model, embedder=settings.build(Embedder, fields))
 
 
 def _pooling(config: dict[str, Any]) -> str:
@@ -118,11 +157,12 @@ def write_embedder(embedder: Embedder, width: int, folder: paths.Path, version: 
             "max_seq_length": embedder.max_length,
             "do_lower_case": embedder.lower_case,
         },
-        "config_sentence_transformers.json": {
+        _USAGE: {
             "__version__": {"encoder_jax": version},
             "prompts": {"query": embedder.query_prefix, "document": embedder.passage_prefix},
             "similarity_fn_name": embedder.similarity,
-        },
+        }
+        | ({"truncate_dim": embedder.dimensions} if embedder.dimensions else {}),
     }
     paths.make_folder(folder / "1_Pooling")
     for name, content in files.items():

@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from encoder_jax.data.sequences import Passage, Template, Text, Tokens
+from encoder_jax.data.sequences import Passage, Template, Text, Tokens, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
 from encoder_jax.model import HeadConfig
-
-LONGEST_ANSWER = 30  # In tokens, as in BERT.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,23 +82,28 @@ def token_logits(
 def tag(
     runner: Runner, template: Template, head: HeadConfig, sentences: Sequence[Sequence[str]]
 ) -> list[list[str]]:
-    encoded = [template.word_pieces(words) for words in sentences]
+    with counting_losses():
+        encoded = [template.word_pieces(words, head.word_piece) for words in sentences]
     logits = token_logits(runner, template, head, [ids for ids, _ in encoded])
     return [
-        [head.labels[i] for i in rows[firsts].argmax(-1)]
-        for rows, (_, firsts) in zip(logits, encoded, strict=True)
+        [head.labels[i] for i in rows[places].argmax(-1)]
+        for rows, (_, places) in zip(logits, encoded, strict=True)
     ]
 
 
 def answer(
-    runner: Runner, template: Template, pairs: Sequence[Sequence[str]], threshold: float
+    runner: Runner,
+    template: Template,
+    head: HeadConfig,
+    pairs: Sequence[Sequence[str]],
+    threshold: float,
 ) -> list[Answer]:
-    passages = template.passages(pairs)
+    passages = Template(template.tokenizer, min(head.window, template.max_length)).passages(pairs)
     if empty := [number for number, passage in enumerate(passages) if not passage.offsets]:
         raise UserError(f"The context is empty in input {empty[0]}.")
     logits = iter(runner.token_logits("span", [w.tokens for p in passages for w in p.windows]))
     answers = [
-        best_span(passage, context, [next(logits) for _ in passage.windows])
+        best_span(passage, context, [next(logits) for _ in passage.windows], head.longest_answer)
         for passage, (_, context) in zip(passages, pairs, strict=True)
     ]
     return [
@@ -110,18 +114,20 @@ def answer(
     ]
 
 
-def best_span(passage: Passage, context: str, logits: Sequence[np.ndarray]) -> Answer:
+def best_span(passage: Passage, context: str, logits: Sequence[np.ndarray], longest: int) -> Answer:
     """A span counts in the window that owns its first token."""
     spans, nothing = [], math.inf
     for window, rows in zip(passage.windows, logits, strict=True):
         shown, own = window.shown, window.own
         starts, ends = rows[window.place(shown.start) : window.place(shown.stop)].T
-        first, last = np.ix_(shown, shown)
-        allowed = (first >= own.start) & (first < own.stop)
-        allowed = allowed & (last >= first) & (last < first + LONGEST_ANSWER)
-        scores = np.where(allowed, starts[:, None] + ends, -np.inf)
-        i, j = np.unravel_index(scores.argmax(), scores.shape)
-        spans.append((float(scores[i, j]), shown[i], shown[j]))
+        firsts = slice(own.start - shown.start, own.stop - shown.start)
+        # For each first token, the end logits from there on.
+        following = sliding_window_view(
+            np.pad(ends, (0, longest - 1), constant_values=-np.inf), longest
+        )
+        scores = starts[firsts, None] + following[firsts]
+        i, more = map(int, np.unravel_index(scores.argmax(), scores.shape))
+        spans.append((float(scores[i, more]), own[i], own[i] + more))
         nothing = min(nothing, float(rows[0].sum()))
     score, first_token, last_token = max(spans)
     start, end = passage.offsets[first_token][0], passage.offsets[last_token][1]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from encoder_jax.data.sequences import Template, Tokens
+from encoder_jax.data.sequences import Template, Tokens, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
 
@@ -83,6 +83,7 @@ def causal_log_likelihoods(
     )
 
 
+@counting_losses()
 def last_word_ranks(runner: Runner, template: Template, texts: Sequence[str]) -> list[list[int]]:
     """The rank, from 1, of each piece of a text's last word when the pieces before it are given.
 

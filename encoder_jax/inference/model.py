@@ -52,7 +52,7 @@ class Model(MtebEncoder):
         devices: Sequence[Any] = (),
         batch_tokens: int = 0,
     ):
-        self.name, self.record = pretrained.name, pretrained.facts
+        self.name, self.record, self.seen = pretrained.name, pretrained.facts, pretrained.seen
         self.config = dataclasses.replace(
             pretrained.architecture.encoder, dtype=dtype, remat="none", attention="auto"
         )
@@ -61,7 +61,7 @@ class Model(MtebEncoder):
         self._heads: dict[str, HeadConfig] = {head.kind: head for head in architecture.heads}
         devices = devices or jax.local_devices()[:1]
         self._runner = Runner(architecture, pretrained.params, devices, batch_tokens)
-        self._template = Template(pretrained.tokenizer, self.config.max_length)
+        self._template = Template(pretrained.tokenizer, pretrained.max_length)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.config.family}, heads {list(self.heads)}>"
@@ -84,6 +84,11 @@ class Model(MtebEncoder):
         runtime.log.warning("%s was not trained as an embedder, so expect poor vectors.", self.name)
         return Embedder.default(self.config)
 
+    @property
+    def dimensions(self) -> int:
+        """Of the vectors that `embed` gives."""
+        return self.embedder.dimensions or self.config.width
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the encoder's weights and the tokenizer."""
@@ -105,7 +110,7 @@ class Model(MtebEncoder):
         """A row of `encoder`'s input for each text or pair, padded or cut to `length` if given."""
         fits = (
             length is None
-            or self.config.max_length - self._template.room(2) < length <= self.config.max_length
+            or self._template.max_length - self._template.room(2) < length <= self.config.max_length
         )
         require(
             fits,
@@ -243,7 +248,7 @@ class Model(MtebEncoder):
         if threshold is None:
             threshold = head.no_answer_threshold if head.abstains else math.inf
         texts = [checked([question, context]) for question, context in pairs]
-        return labelling.answer(self._runner, self._template, texts, threshold)
+        return labelling.answer(self._runner, self._template, head, texts, threshold)
 
     def detect_replaced(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
         """Each token with the probability that an RTD model gives to its having been replaced."""
@@ -257,10 +262,11 @@ class Model(MtebEncoder):
     def embed(
         self, texts: Iterable[str], kind: Literal["passage", "query"] = "passage"
     ) -> np.ndarray:
-        """A [len(texts), width] array. Each text gets the model's prefix for its `kind`."""
+        """A [len(texts), dimensions] array. Each text gets the model's prefix for its `kind`."""
         embedder, template = self.embedder, self._embedding_template()
         vectors = embedding.embed(self._runner, template, embedder, kind, checked(texts))
-        return embedding.unit(vectors) if embedder.normalize else vectors
+        vectors = embedding.unit(vectors) if embedder.normalize else vectors
+        return np.ascontiguousarray(vectors[:, : self.dimensions])
 
     def with_embedder(self, **changes: Any) -> "Model":
         """The same weights with other `embedder` settings, such as `pooling="first"`."""
@@ -268,6 +274,8 @@ class Model(MtebEncoder):
         embedder = settings.build(Embedder, dataclasses.asdict(own) | changes)
         limit, length = self.config.max_length, embedder.max_length
         require(8 <= length <= limit, "max_length", length, f"from 8 to the model's {limit}")
+        width, kept = self.config.width, embedder.dimensions
+        require(0 <= kept <= width, "dimensions", kept, f"from 0 to the model's {width}")
         model = copy.copy(self)
         model._pretrained = dataclasses.replace(self._pretrained, embedder=embedder)
         vars(model).pop("embedder", None)

@@ -52,7 +52,7 @@ class MtebEncoder:
             "name": "encoder_jax/" + re.sub(r"[^\w.-]", "_", name),
             "revision": paths.fingerprint(revision),
             "max_tokens": embedder.max_length,
-            "embed_dim": model.config.width,
+            "embed_dim": model.dimensions,
             "similarity_fn_name": ScoringFunction(embedder.similarity),
         }
         return ModelMeta.create_empty(facts)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from encoder_jax import words
 from encoder_jax.data.labelled.cells import with_question
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model
@@ -63,7 +64,7 @@ def predictions(
             ]
             results = list(map(dataclasses.asdict, model.classify(inputs)))
         case "tagging":
-            sentences = [re.findall(r"[^\s.,;:!?()\"]+|\S", text) for text in texts]
+            sentences = [words.split(re.sub(r'[.,;:!?()"]', r" \g<0> ", text)) for text in texts]
             results = [
                 {"words": w, "tags": t}
                 for w, t in zip(sentences, model.tag(sentences), strict=True)

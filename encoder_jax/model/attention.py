@@ -51,7 +51,7 @@ class Attention(nnx.Module):
         q, k, v = queries(x_BTH), self._split(self.key(x_BTH)), self._split(self.value(x_BTH))
         if config.positions == "rotary":
             theta = config.rope_theta if self.reach.radius is None else config.local_rope_theta
-            q, k = rotate(q, inputs.positions, theta), rotate(k, inputs.positions, theta)
+            q, k = rotate(q, k, inputs.positions, theta)
         if relative is None:
             out_BATD = kernel(q, k, v, inputs.segments, self.reach)
         else:

@@ -110,6 +110,10 @@ class HeadConfig:
     loss: Literal["softmax", "sigmoid", "squared"] = "softmax"
     abstains: bool = False  # A span head that has learned to give no answer.
     no_answer_threshold: float = 0.0
+    # How a head was trained to read its input. The defaults are BERT's.
+    word_piece: Literal["first", "last"] = "first"  # The one at which a tagger reads a word.
+    window: int = 384  # The tokens that a span head sees at once.
+    longest_answer: int = 30  # In tokens.
 
 
 RTD_HEAD = HeadConfig("rtd", ("replaced",), hidden="gelu", loss="sigmoid")

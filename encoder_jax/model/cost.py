@@ -23,6 +23,13 @@ def parameter_count(blueprint: Blueprint, config: EncoderConfig, prefix: str = "
     )
 
 
+def attended_keys(config: EncoderConfig, radius: int | None, length: int) -> int:
+    """How many keys and values a query is billed for. Relative positions count as further ones."""
+    keys = length if radius is None else min(length, 2 * radius + 1)
+    # Projecting the relative table is paid once a batch, not per row, and is left out.
+    return keys + (config.positions == "relative") * 2 * min(length, config.relative_buckets)
+
+
 def stack_flops(config: EncoderConfig, length: int, slots: int | None = None) -> int:
     """For one row of `length` positions, of which the last block finishes `slots`, or all."""
     width = config.width
@@ -30,12 +37,8 @@ def stack_flops(config: EncoderConfig, length: int, slots: int | None = None) ->
     if config.table_width != width:
         per_token += config.table_width * width
     for layer in range(config.layers):
-        radius = config.radius(layer)
-        keys = length if radius is None else min(length, 2 * radius + 1)
+        keys = attended_keys(config, config.radius(layer), length)
         per_token += width * (4 * width + (3 if config.gated else 2) * config.mlp_width + 2 * keys)
-        if config.positions == "relative":
-            # Projecting the relative table is paid once a batch, not per row, and is left out.
-            per_token += 2 * width * 2 * min(length, config.relative_buckets)
     finishing = width * (width + (3 if config.gated else 2) * config.mlp_width)
     return 2 * (per_token * length - finishing * (length - (slots or length)))
 

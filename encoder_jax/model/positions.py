@@ -1,40 +1,29 @@
 """Position schemes that act inside attention: rotary, and DeBERTa's relative buckets."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from encoder_jax.model.config import EncoderConfig
-from encoder_jax.model.partition import target
-from encoder_jax.model.precision import contract
+from encoder_jax.model.precision import contract, cpu_barrier
 
 
-def rotate(x_BATD: jax.Array, positions_BT: jax.Array, theta: float) -> jax.Array:
+def rotate(
+    q_BATD: jax.Array, k_BATD: jax.Array, positions_BT: jax.Array, theta: float
+) -> list[jax.Array]:
     """RoPE, pairing each channel of a head's first half with one of its second."""
-    length, size = x_BATD.shape[2:]
-    if target() == "cpu":
-        # XLA would compute each sine again for every head and every use.
-        cos, sin = (
-            jnp.take(t, positions_BT[:, None], axis=0) for t in _tables(length, size, theta)
-        )
-    else:
-        angles = positions_BT[:, None, :, None].astype(jnp.float32) * _frequencies(size, theta)
-        cos, sin = jnp.cos(angles), jnp.sin(angles)
-    first, second = jnp.split(x_BATD.astype(jnp.float32), 2, axis=-1)
-    rotated = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-    return rotated.astype(x_BATD.dtype)
+    size = q_BATD.shape[-1]
+    frequencies = 1 / (theta ** (np.arange(0, size, 2) / size)).astype(np.float32)
+    angles = positions_BT[:, None, :, None].astype(jnp.float32) * frequencies
+    # On a CPU, XLA would compute each sine again for every head and every use.
+    cos, sin = cpu_barrier(jnp.cos(angles)), cpu_barrier(jnp.sin(angles))
 
+    def rotated(x: jax.Array) -> jax.Array:
+        first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)
+        halves = [first * cos - second * sin, second * cos + first * sin]
+        return jnp.concatenate(halves, axis=-1).astype(x.dtype)
 
-def _frequencies(size: int, theta: float) -> np.ndarray:
-    return 1 / (theta ** (np.arange(0, size, 2) / size)).astype(np.float32)
-
-
-@functools.cache
-def _tables(length: int, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
-    angles = np.arange(length, dtype=np.float32)[:, None] * _frequencies(size, theta)
-    return np.cos(angles), np.sin(angles)
+    return [rotated(q_BATD), rotated(k_BATD)]
 
 
 def relative_rows(distance: np.ndarray, config: EncoderConfig) -> np.ndarray:

@@ -4,6 +4,7 @@ from encoder_jax import paths
 from encoder_jax.batch import Vocabulary
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig
+from encoder_jax.objectives import tracing
 from encoder_jax.objectives.base import Example, Objective, ObjectiveConfig
 from encoder_jax.objectives.causal import CausalLM
 from encoder_jax.objectives.losses import Term, token_loss
@@ -36,6 +37,13 @@ def find(name: str) -> type[Objective]:
             "or name a subclass of Objective as file.py:Class."
         )
     return cls
+
+
+def step_flops(objective: Objective, rows: int, length: int) -> int:
+    """A subclass may inherit a formula that is wrong for it, so its computation is traced."""
+    if type(objective) in _BUILT_IN.values():
+        return objective.step_flops(rows, length)
+    return tracing.training_flops(objective, rows, length)
 
 
 def code_fingerprint(name: str) -> str:

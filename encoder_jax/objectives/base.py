@@ -53,7 +53,7 @@ class Example(NamedTuple):
     slots: jax.Array  # [B, K] The positions whose outputs are read.
     targets: jax.Array  # [B, K] The token wanted from each.
     scored: jax.Array  # [B, K] False for a spare slot.
-    pair_labels: jax.Array  # [B]
+    pair_labels: jax.Array  # [B, P] As in the batch.
 
 
 class Objective(Trainable):

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from encoder_jax.batch import Batch, Inputs, Vocabulary
+from encoder_jax.batch import NO_PAIR, Batch, Inputs, Vocabulary, most_pairs
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, Network, cost
 from encoder_jax.model.config import DUPLICATE_HEAD, PAIR_HEAD
@@ -60,9 +60,15 @@ class MaskedLM(Objective):
             "rows_without_targets": Term.over(~example.scored.any(-1), real_B),
         }
         if self.has_pairs:
-            logits = network.label_logits("pair", hidden_BTH[:, 0])
-            terms["pair_loss"] = Term.over(token_loss(logits, example.pair_labels), real_B)
-            terms["pair_accuracy"] = Term.over(logits.argmax(-1) == example.pair_labels, real_B)
+            labels_BP, paired_BP = (
+                jnp.maximum(example.pair_labels, 0),
+                example.pair_labels != NO_PAIR,
+            )
+            numbers_P1 = 1 + jnp.arange(labels_BP.shape[1])[:, None]
+            firsts_BP = (example.inputs.segments[:, None] == numbers_P1).argmax(-1)
+            logits = network.label_logits("pair", take(hidden_BTH, firsts_BP))
+            terms["pair_loss"] = Term.over(token_loss(logits, labels_BP), paired_BP)
+            terms["pair_accuracy"] = Term.over(logits.argmax(-1) == labels_BP, paired_BP)
         if self.config.duplicate_weight:
             asked_BT, duplicated_BT = duplicates(example.inputs, self.vocabulary)
             logits = network.label_logits("duplicate", hidden_BTH)[..., 0]
@@ -74,7 +80,7 @@ class MaskedLM(Objective):
         return masking.slot_count(self.config.mask_rate, length)
 
     def flops(self, length: int) -> int:
-        pair = self.has_pairs * cost.label_head_flops(self.model, PAIR_HEAD)
+        pair = self.has_pairs * most_pairs(length) * cost.label_head_flops(self.model, PAIR_HEAD)
         asked = length if self.config.duplicate_weight else 0
         duplicate = asked * cost.label_head_flops(self.model, DUPLICATE_HEAD)
         return super().flops(length) + pair + duplicate

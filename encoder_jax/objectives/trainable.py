@@ -38,6 +38,10 @@ class Trainable(abc.ABC):
     def flops(self, length: int) -> int:
         """The forward pass over one row."""
 
+    def step_flops(self, rows: int, length: int) -> int:
+        """A backward pass costs two forward ones."""
+        return 3 * rows * self.flops(length)
+
     def rate(self, name: str) -> float:
         """Scales the learning rate of one weight. 0 freezes it."""
         return 1.0

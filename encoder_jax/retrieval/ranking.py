@@ -5,13 +5,18 @@ import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 
-from encoder_jax import runtime
-from encoder_jax.data.sequences import counting_cuts
+from encoder_jax import runtime, words
+from encoder_jax.data.sequences import counting_losses
 from encoder_jax.inference.model import Model
 
 Ranking = list[tuple[int, float]]  # Each passage's index and score, the best first.
 _BLOCK = 8192
+# Korean has spaces, but writes particles as part of the word.
+_JOINED = rf"[{words.UNSPACED}\p{{Hangul}}]"
+_RUN = regex.compile(rf"{_JOINED}+", regex.V1)
+_WORD = regex.compile(rf"[{words.LETTER}--{_JOINED}]{{2,}}", regex.V1)
 
 
 def by_vectors(
@@ -26,7 +31,7 @@ def by_vectors(
     share = np.arange(hosts.index, len(passages), hosts.count)
     with (
         runtime.progress_bar("Embedding", total=len(share), unit="text", delay=2) as bar,
-        counting_cuts(),
+        counting_losses(),
     ):
         for block in np.split(share, range(_BLOCK, len(share), _BLOCK)) if len(share) else ():
             vectors = model.comparable(model.embed(passages[index] for index in block))
@@ -43,25 +48,39 @@ def by_vectors(
 
 
 def by_words(queries: Sequence[str], passages: Sequence[str], depth: int) -> list[Ranking]:
-    """BM25 with the defaults of bm25s, and English stems and stop words."""
+    """BM25 with the defaults of bm25s."""
     import bm25s
-    import Stemmer
 
     logging.getLogger("bm25s").setLevel(logging.WARNING)
-
-    def words(texts: Sequence[str]) -> list[list[str]]:
-        stemmer = Stemmer.Stemmer("english")
-        return bm25s.tokenize(list(texts), stemmer=stemmer, return_ids=False, show_progress=False)
-
-    index, corpus = bm25s.BM25(), words(passages)
+    index, corpus = bm25s.BM25(), _terms(passages)
     if not any(corpus):
         return [[] for _ in queries]
     index.index(corpus, show_progress=False)
-    found, scores = index.retrieve(words(queries), k=min(depth, len(passages)), show_progress=False)
+    found, scores = index.retrieve(
+        _terms(queries), k=min(depth, len(passages)), show_progress=False
+    )
     # A passage that shares no word with the query was not found, wherever it was put.
     return [
         [hit for hit in _ranking(*own) if hit[1] > 0] for own in zip(found, scores, strict=True)
     ]
+
+
+def _terms(texts: Sequence[str]) -> list[list[str]]:
+    """Words, with English stems and stop words. Where words are not set apart, character pairs."""
+    import bm25s.stopwords
+    import Stemmer
+
+    stem, common = Stemmer.Stemmer("english").stemWords, set(bm25s.stopwords.STOPWORDS_EN)
+
+    def terms(text: str) -> list[str]:
+        found = stem([word for word in _WORD.findall(text) if word not in common])
+        for run in () if text.isascii() else _RUN.findall(text):
+            characters = regex.findall(r"\X", run)
+            found += [a + b for a, b in itertools.pairwise(characters)] or characters
+            found += regex.findall(r"\p{Han}", run)  # Each has a meaning of its own.
+        return found
+
+    return [terms(words.folded(text)) for text in texts]
 
 
 def reranked(
@@ -70,7 +89,7 @@ def reranked(
     def score(pairs: Sequence[tuple[str, str]]) -> list[float]:
         scores: list[float] = []
         bar = runtime.progress_bar("Reranking", total=len(pairs), unit="pair", delay=2)
-        with bar, counting_cuts():
+        with bar, counting_losses():
             for start in range(0, len(pairs), _BLOCK):
                 scores += model.rerank_each(pairs[start : start + _BLOCK]).tolist()
                 bar.update(len(scores) - bar.n)

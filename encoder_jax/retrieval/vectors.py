@@ -13,15 +13,15 @@ import numpy as np
 
 from encoder_jax import paths
 from encoder_jax.data.passages import Passage, Passages
-from encoder_jax.data.sequences import counting_cuts
+from encoder_jax.data.sequences import counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.runtime import log, progress_bar
 from encoder_jax.settings import require
 from encoder_jax.training import lock
-from encoder_jax.training.continuing import origin_name
+from encoder_jax.training.saved import origin_name
 
-MANIFEST, VECTORS, FORMAT_VERSION = "manifest.json", "vectors.npy", 1
+MANIFEST, VECTORS, FORMAT_VERSION = "manifest.json", "vectors.npy", 2
 _UNFINISHED = "vectors.partial"
 _BLOCK_TEXTS, _BLOCK_CHARACTERS = 4096, 2**20
 
@@ -64,7 +64,11 @@ class VectorFolder:
 
     def manifest(self) -> dict[str, Any] | None:
         file = self.path / MANIFEST
-        return paths.read_versioned(file, self.kind, FORMAT_VERSION) if file.exists() else None
+        if not file.exists():
+            return None
+        manifest = paths.read_versioned(file, self.kind, FORMAT_VERSION)
+        manifest["embedder"].setdefault("dimensions", 0)  # Format 1 kept them all.
+        return manifest | {"format_version": FORMAT_VERSION}
 
     def write(self, manifest: dict[str, Any]) -> None:
         paths.write_json(self.path / MANIFEST, manifest)
@@ -108,7 +112,7 @@ class VectorFolder:
             if manifest is None:
                 manifest = {"format": self.kind, "format_version": FORMAT_VERSION, **job}
                 manifest |= {"model": origin_name(model.name), "data": passages.name}
-                manifest |= {"texts": count, "width": model.config.width, "finished": False}
+                manifest |= {"texts": count, "width": model.dimensions, "finished": False}
                 self.write(manifest := manifest | {"done": 0, "rows": 0, "line_bytes": 0})
             names = {"fingerprint": "model", "data_fingerprint": "input"}
             if changed := [names.get(key, key) for key in job if manifest[key] != job[key]]:
@@ -138,7 +142,7 @@ class VectorFolder:
             file.touch()
             os.truncate(file, size)
         bar = progress_bar("Embedding", total=manifest["texts"], initial=done, unit="text", delay=2)
-        with bar, counting_cuts():
+        with bar, counting_losses():
             for block in _blocks(itertools.islice(passages, done, None)):
                 vectors, lines = work(block)
                 written = "".join(line + "\n" for line in lines).encode()

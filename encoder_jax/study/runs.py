@@ -94,14 +94,20 @@ class Run:
 
     @functools.cached_property
     def flops(self) -> int:
-        """As planned, with the vocabulary that the config declares."""
-        phases = nominal_phases(self.config, self.config.tokenizer.vocab_size)
-        return (self.arm != CONTROL) * totals(phases)[1]
+        """As planned, with the vocabulary that the config declares. 0 if the objective fails."""
+        try:
+            phases = nominal_phases(self.config, self.config.tokenizer.vocab_size)
+            return (self.arm != CONTROL) * totals(phases)[1]
+        except UserError:
+            raise
+        except Exception:  # The run meets the same error and reports it, and the study goes on.
+            return 0
 
     @functools.cached_property
     def causal(self) -> bool:
         """Whether the finished model is."""
-        return nominal_phases(self.config, self.config.tokenizer.vocab_size)[-1].objective.causal
+        config = dataclasses.replace(self.config, steps=1, tokens=0, flops=0)
+        return nominal_phases(config, config.tokenizer.vocab_size)[-1].objective.causal
 
     @property
     def readings(self) -> list[str]:

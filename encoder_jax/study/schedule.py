@@ -87,7 +87,7 @@ class Schedule:
         """Refuses now any setting that would fail hours later, and budgets that are not fair."""
         for budget in self.study.budgets:
             runs = [self.nominal(arm, budget) for arm in self.study.arms]
-            costs = [run.flops for run in runs]
+            costs = [run.flops for run in runs if run.flops] or [0]
             if runs[0].config.flops and max(costs) > (1 + _FLOP_TOLERANCE) * min(costs):
                 raise UserError(
                     f"At {budget} the arms cost from {min(costs):.3g} to {max(costs):.3g} FLOPs, "

@@ -78,6 +78,13 @@ class Task(Downstream):
     def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
         """The names of the head's outputs."""
 
+    @classmethod
+    def reading(
+        cls, examples: Sequence[Example], template: Template, causal: bool
+    ) -> dict[str, Any]:
+        """The fields of `HeadConfig` that make inference read its input as training does."""
+        return {}
+
     @abc.abstractmethod
     def encode(self, examples: Sequence[Example], template: Template) -> list[Item]: ...
 

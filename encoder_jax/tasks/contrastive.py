@@ -46,9 +46,10 @@ class Contrastive(Downstream, Coupled):
         temperature: float,
         two_way: bool = False,
         layer_decay: float = 1.0,
+        dimensions: int = 0,
     ):
         super().__init__(architecture, layer_decay)
-        self.shape, self.pooling = shape, pooling
+        self.shape, self.pooling, self.dimensions = shape, pooling, dimensions
         self.temperature, self.two_way = temperature, two_way
 
     def outputs(self, network: Network, example: GroupBatch, dropout: Keys) -> jax.Array:
@@ -57,7 +58,7 @@ class Contrastive(Downstream, Coupled):
         def vectors(columns: slice, count: int, keys: Keys) -> jax.Array:
             inputs = Inputs(*(unstack(x[:, columns], count) for x in example.inputs))
             x = encoded(network, inputs, unstack_keys(keys, count), 1, self.pooling)
-            x = x.reshape(-1, count, x.shape[-1])
+            x = x.reshape(-1, count, x.shape[-1])[..., : self.dimensions or None]
             return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
 
         queries = vectors(slice(self.shape.query), 1, fold(dropout, 0))

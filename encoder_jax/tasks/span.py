@@ -1,6 +1,7 @@
 """The first and last token of an answer. A window without one points at its class token."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 from encoder_jax.data.labelled.examples import Example
 from encoder_jax.data.sequences import Template
 from encoder_jax.errors import UserError
+from encoder_jax.model import HeadConfig
 from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.runtime import log
@@ -21,6 +23,15 @@ class Span(Task):
     @classmethod
     def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
         return ("start", "end")
+
+    @classmethod
+    def reading(
+        cls, examples: Sequence[Example], template: Template, causal: bool
+    ) -> dict[str, Any]:
+        answers = [example.label[0][1] for example in examples if example.label]
+        lengths = [len(e) for e in template.tokenizer.backend.encode_batch_fast(answers)]
+        longest = max(HeadConfig.longest_answer, int(np.percentile(lengths or [0], 99)))
+        return {"window": template.max_length, "longest_answer": longest}
 
     def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
         passages, items, unseen = template.passages([e.texts for e in examples]), [], 0

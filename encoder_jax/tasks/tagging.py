@@ -1,6 +1,7 @@
-"""A tag for each word, read at its first piece."""
+"""A tag for each word, read at one of its pieces."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +25,21 @@ class Tagging(Task):
     def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
         return in_order({tag for example in examples for tag in example.label})
 
+    @classmethod
+    def reading(
+        cls, examples: Sequence[Example], template: Template, causal: bool
+    ) -> dict[str, Any]:
+        """Behind a causal mask, only a word's last piece has seen all of it."""
+        return {"word_piece": "last" if causal else "first"}
+
     def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
         """A word of a long sentence is scored once, in the window that owns it."""
         known, items = label_indexes(self.head.labels), []
         index = {tag: known[label_key(tag)] for tag in self.labels(examples)}
         for example in examples:
-            ids, firsts = template.word_pieces(example.texts)
+            ids, places = template.word_pieces(example.texts, self.head.word_piece)
             tags = np.full(len(ids), UNSCORED, np.int32)
-            tags[firsts] = [index[tag] for tag in example.label]
+            tags[places] = [index[tag] for tag in example.label]
             for window in template.windows(ids):
                 target, own = np.full(len(window.tokens.ids), UNSCORED, np.int32), window.own
                 target[window.place(own.start) : window.place(own.stop)] = tags[own]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from encoder_jax.batch import Batch, Inputs
+from encoder_jax.batch import Batch
 from encoder_jax.runtime import native_stderr_silenced
 from encoder_jax.tpu.slices import Slice
 from encoder_jax.training.mesh import create_mesh
@@ -62,10 +62,9 @@ def _offline(tpu: Slice) -> Iterator[None]:
 def compile_step(phase: Phase, devices: Sequence[Any]) -> jax.stages.Compiled:
     """Raises `jax.errors.JaxRuntimeError` if the step does not fit."""
     mesh = create_mesh(phase.config.mesh, devices)
-    trainer, shape = phase.trainer(mesh), (phase.config.batch_size, phase.config.seq_len)
-    array = jax.ShapeDtypeStruct
-    inputs = Inputs(*[array(shape, np.int32)] * 4)
-    batch = Batch(inputs, array(shape, bool), array(shape[:1], bool), array(shape[:1], np.int32))
+    trainer, array = phase.trainer(mesh), jax.ShapeDtypeStruct
+    blank = Batch.blank(phase.config.batch_size, phase.config.seq_len)
+    batch = jax.tree.map(lambda x: array(x.shape, x.dtype), blank)
     scalars = [array((), kind) for kind in (np.uint32, np.int32, np.float32)]
     with jax.set_mesh(mesh):
         lowered = trainer.train_step.lower(trainer.shapes, batch, *scalars)

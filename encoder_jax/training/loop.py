@@ -49,8 +49,12 @@ def train(
     folder: RunFolder,
     mesh: Mesh,
     initial: Callable[[], Params],
+    notes: Callable[[int], dict[str, Any]] = lambda step: {},
 ) -> dict[str, Any]:
-    """Trains from the last checkpoint, or else from `initial`. Returns the last line of metrics."""
+    """Trains from the last checkpoint, or else from `initial`. Returns the last line of metrics.
+
+    `notes` gives anything else that the checkpoint of a step should hold.
+    """
     steps, config = phases[-1].stop, phases[0].config
     saved = max(checkpoints.complete_steps(folder.checkpoints), default=0)
     if saved == steps:
@@ -74,7 +78,7 @@ def train(
             writer = stack.enter_context(contextlib.closing(MetricWriter(folder.path, saved)))
         interrupts = stack.enter_context(Interrupts(mesh, config.checkpoint_minutes))
         bar = stack.enter_context(progress_bar("Training", total=steps, initial=saved, unit="step"))
-        loop = _Loop(feed, folder, store, writer, interrupts, bar, steps, state, progress)
+        loop = _Loop(feed, notes, folder, store, writer, interrupts, bar, steps, state, progress)
         del state  # A second reference would keep the weights of a finished phase in memory.
         for later in phases[phases.index(phase) :]:
             if later is not phase:
@@ -134,6 +138,7 @@ def _all_finite(params: Params) -> jax.Array:
 @dataclasses.dataclass
 class _Loop:
     feed: Feed
+    notes: Callable[[int], dict[str, Any]]
     folder: RunFolder
     store: Checkpoints
     writer: MetricWriter | None
@@ -160,7 +165,8 @@ class _Loop:
                 batch = next(batches)
                 waited = time.perf_counter() - began
                 rate = learning_rate(config.optimizer, step, self.steps)
-                arguments = (batch, np.uint32(config.seed), np.int32(step), np.float32(rate))
+                key = np.uint32(config.seed), np.int32(phase.steps_before + step)
+                arguments = (batch, *key, np.float32(rate))
                 if step == first:
                     program = trainer.train_step.lower(self.state, *arguments).compile()
                     began, waited = time.perf_counter(), 0.0
@@ -250,13 +256,11 @@ class _Loop:
             raise self._diverged("weights' update", self.progress.step)
         if self.writer:
             self.writer.flush()
-        notes: dict[str, Any] = {
-            "progress": self.progress,
-            "architecture": phase.objective.architecture,
+        notes = self.notes(self.progress.step) | {
+            "progress": dataclasses.asdict(self.progress),
+            "architecture": dataclasses.asdict(phase.objective.architecture),
         }
-        self.store.save(
-            self.progress.step, self.state, {k: dataclasses.asdict(v) for k, v in notes.items()}
-        )
+        self.store.save(self.progress.step, self.state, notes)
         self.interrupts.saved()
 
     def _diverged(self, what: str, step: int) -> Diverged:

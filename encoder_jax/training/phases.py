@@ -1,7 +1,7 @@
 """Divides a run's budget among its phases."""
 
 import dataclasses
-import itertools
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,6 @@ from jax.sharding import Mesh
 from encoder_jax import objectives
 from encoder_jax.batch import Vocabulary
 from encoder_jax.config.schema import LoopConfig, RunConfig
-from encoder_jax.data.loader import Loader, RowFormat
-from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import UserError
 from encoder_jax.model.attention import choose_kernel
 from encoder_jax.objectives.base import Objective
@@ -30,6 +28,7 @@ class Stage:
     stop: int
     config: LoopConfig
     objective: Trainable
+    steps_before: int = 0  # Those of a run that this one continues. Random keys count on from it.
 
     @property
     def steps(self) -> int:
@@ -40,10 +39,9 @@ class Stage:
         """Padding included."""
         return self.config.batch_size * self.config.seq_len
 
-    @property
+    @functools.cached_property
     def step_flops(self) -> int:
-        """A backward pass costs two forward ones."""
-        return 3 * self.config.batch_size * self.objective.flops(self.config.seq_len)
+        return self.objective.step_flops(self.config.batch_size, self.config.seq_len)
 
     def passes(self, mesh: Any) -> int:
         """The microbatches in a step. Refuses a batch that does not divide over the mesh."""
@@ -62,15 +60,16 @@ class Phase(Stage):
     config: RunConfig
     objective: Objective
 
-    @property
-    def row_format(self) -> RowFormat:
-        return RowFormat(
-            self.config.seq_len, self.objective.vocabulary, self.config.objective.pairs
-        )
+    @functools.cached_property
+    def step_flops(self) -> int:
+        return objectives.step_flops(self.objective, self.config.batch_size, self.config.seq_len)
 
 
-def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
-    """The phases that get at least one step. The last one's `stop` is the length of the run."""
+def plan_phases(config: RunConfig, vocabulary: Vocabulary, steps: int = 0) -> list[Phase]:
+    """The phases that get at least one step. The last one's `stop` is the length of the run.
+
+    A run that has begun gives its `steps`, whatever its budget would now come to.
+    """
     starts, configs = zip(*config.by_phase(), strict=True)
     # A pooler that any phase needs is kept by all, so that the encoder has one shape.
     pooler = config.model.pooler or any(c.objective.pairs != "none" for c in configs)
@@ -85,8 +84,7 @@ def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
         choose_kernel(model, own.seq_len)  # Refuses one that cannot take this length.
     phases = [Phase(0, 0, c, objectives.create(c.objective, model, vocabulary)) for c in configs]
     _refuse_unread_options(phases)
-    steps = config.steps
-    if config.tokens or config.flops:
+    if not steps and (config.tokens or config.flops):
         costs = [float(phase.step_flops if config.flops else phase.step_tokens) for phase in phases]
         name, budget = ("flops", config.flops) if config.flops else ("tokens", config.tokens)
         steps = round(budget / np.dot(np.diff([*starts, 1]), costs))
@@ -96,7 +94,7 @@ def plan_phases(config: RunConfig, vocabulary: Vocabulary) -> list[Phase]:
             budget,
             f"enough for 1 to {2**31 - 1:,} steps of {costs[0]:.3g}",
         )
-    bounds = itertools.pairwise(round(share * steps) for share in [*starts, 1])
+    bounds = config.phase_bounds(steps or config.steps)
     return [
         dataclasses.replace(p, start=a, stop=b)
         for p, (a, b) in zip(phases, bounds, strict=True)
@@ -113,26 +111,6 @@ def _refuse_unread_options(phases: list[Phase]) -> None:
                 f"Nothing reads objective.options.{key}. The `options` of "
                 f"{phase.config.objective.name} are: {', '.join(declared) or 'none'}."
             )
-
-
-def phase_loader(
-    phases: list[Phase], phase: Phase, store: TokenStore, rows: np.ndarray | None = None
-) -> Loader:
-    """Goes on from where the earlier phases stopped. Rows of a new width have a new shuffle."""
-    first_block = 0
-    for earlier in phases[: phases.index(phase) + 1]:
-        steps, repeats = earlier.steps, earlier.config.repeats
-        loader = Loader(
-            store,
-            earlier.row_format,
-            earlier.config.batch_size,
-            earlier.config.seed,
-            rows,
-            first_block,
-            fresh_steps=-(-steps // repeats) if repeats > 1 else 0,
-        )
-        first_block += loader.lanes.blocks_used(steps)
-    return loader
 
 
 def nominal_phases(config: RunConfig, vocab_size: int) -> list[Phase]:

@@ -1,18 +1,15 @@
 """From a config and a SOURCE to a trained run folder."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from encoder_jax import objectives, paths, runtime, settings
-from encoder_jax.batch import Batch
 from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
-from encoder_jax.data.loader import held_out_batches
+from encoder_jax.data import segmentation
 from encoder_jax.data.prepare import is_store, prepare
 from encoder_jax.data.store import TokenStore
 from encoder_jax.data.tokenizer import Tokenizer
@@ -22,66 +19,60 @@ from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Blueprint
 from encoder_jax.runtime import Hosts, log
 from encoder_jax.training import baseline, continuing, loop
+from encoder_jax.training.continuing import Origin
+from encoder_jax.training.feed import CorpusFeed, History
 from encoder_jax.training.mesh import create_mesh
-from encoder_jax.training.phases import Phase, nominal_phases, phase_loader, plan_phases, totals
+from encoder_jax.training.phases import Phase, nominal_phases, plan_phases, totals
 from encoder_jax.training.run_folder import RunFolder, with_dtype
-from encoder_jax.training.saved import open_model
 
 # Faster than a larger one, since more of it stays in the cache.
 _CPU_MICROBATCH = 2048
-_POOR_FILL = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
-class Pretraining:
-    """A config that has met its data. It feeds the loop."""
+class Job:
+    """A run's settings, with the vocabulary and the number of steps that its data gives it."""
 
     config: RunConfig
     store: TokenStore
     tokenizer: Tokenizer
     phases: list[Phase]
-    _held_out: dict[Any, list[Batch]] = dataclasses.field(default_factory=dict)
 
-    def training(self, phase: Phase, rows: np.ndarray | None = None) -> Callable[[int], Batch]:
-        return phase_loader(self.phases, phase, self.store, rows)
-
-    def held_out(self, phase: Phase, rows: np.ndarray | None = None) -> Iterable[Batch]:
-        """Read once and kept: they are the same at every evaluation."""
-        key = (phase.start, None if rows is None else rows.tobytes())
-        if key not in self._held_out:
-            size, most = phase.config.batch_size, self.config.eval_rows
-            self._held_out[key] = list(
-                held_out_batches(self.store, phase.row_format, size, most, rows)
-            )
-        return self._held_out[key]
+    def feed(self, history: History | None = None) -> CorpusFeed:
+        history = history or History().ready_for(self.config, self.store, self.config.seed)
+        return CorpusFeed(self.config, self.store, history)
 
 
-def bind_data(
+def plan_job(
     config: RunConfig,
-    data: str,
+    data: Sequence[str],
     tokenizer: Tokenizer | None,
     cache: paths.Path | None = None,
     hosts: Hosts = runtime.ALONE,
     least_vocabulary: int = 0,
-) -> Pretraining:
+    steps: int = 0,
+) -> Job:
     """Prepares `data` if need be. Without `tokenizer`, uses a store's own, or else the config's."""
     store = prepare(data, config.data, tokenizer or config.tokenizer, cache=cache, hosts=hosts)
     if tokenizer and tokenizer.fingerprint != store.tokenizer_fingerprint:
         raise UserError(
-            f"The token store {data} was made with another tokenizer. Prepare it again with this "
-            "one."
+            f"The token store {data[0]} was made with another tokenizer. Prepare it again with "
+            "this one."
         )
-    masks = not all(objectives.find(own.objective.name).causal for _, own in config.by_phase())
-    tokenizer = (tokenizer or store.tokenizer).completed(mask=masks).opening_documents()
+    chosen = [own.objective for _, own in config.by_phase()]
+    masking = [own for own in chosen if not objectives.find(own.name).causal]
+    if any(own.selection != "token" for own in masking):
+        segmentation.require_words(store)
+    tokenizer = (tokenizer or store.tokenizer).completed(mask=bool(masking)).opening_documents()
     model = dataclasses.replace(config.model, vocab_size=max(tokenizer.size, least_vocabulary))
     config = dataclasses.replace(config, model=model)
-    phases = plan_phases(config, tokenizer.vocabulary)
-    return Pretraining(dataclasses.replace(config, steps=phases[-1].stop), store, tokenizer, phases)
+    phases = plan_phases(config, tokenizer.vocabulary, steps)
+    return Job(dataclasses.replace(config, steps=phases[-1].stop), store, tokenizer, phases)
 
 
 def pretrain(
     config: RunConfig | presets.Given,
-    data: paths.PathLike,
+    data: paths.PathLike | Sequence[paths.PathLike],
     workdir: paths.PathLike,
     *,
     tokenizer: paths.PathLike | None = None,
@@ -92,65 +83,68 @@ def pretrain(
     if tokenizer and model:
         raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
     config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
-    cache = folder.use_cache(cache, hosts)
+    cache, sources = folder.use_cache(cache, hosts), paths.names(data)
     mesh = create_mesh(config.mesh)
     with folder.claimed(hosts, tuning=False) as record:
-        origin = continuing.origin_name(model)
-        if record and record["run"]["origin"] != origin:
-            folder.refuse_if([f"--model was {record['run']['origin']} and is now {origin}"])
-        base = functools.cache(lambda: open_model(model or ""))
-        shape = None
+        origin = Origin(model)
+        facts = origin.facts(folder, record) | {"objectives": _objectives_code(config)}
         if model:
-            shape = (
-                settings.build(EncoderConfig, record["model"])
-                if record
-                else base().architecture.encoder
-            )
-            config = continuing.with_shape(config, shape)
-        config = with_dtype(config, record)
-        if not config.microbatch_tokens and jax.default_backend() == "cpu":
-            config = dataclasses.replace(config, microbatch_tokens=_CPU_MICROBATCH)
+            shape = record and settings.build(EncoderConfig, record["model"])
+            config = continuing.with_shape(config, shape or origin.model.architecture.encoder)
+        config = _for_this_machine(config, record)
         # Preparation can take hours, so whatever can be refused without it is refused first.
         for phase in nominal_phases(config, config.model.vocab_size):
             phase.passes(mesh)
         if record:
             folder.require_same_settings(record, config)
 
-        chosen = _choose_tokenizer(config, str(data), tokenizer, folder, record)
-        chosen = chosen or (base().tokenizer if model else None)
-        job = bind_data(config, str(data), chosen, cache, hosts, shape.vocab_size if shape else 0)
-        facts = {
-            "origin": origin,
-            "source": str(data),
-            "data": job.store.summary(),
-            "tokenizer": job.tokenizer.fingerprint,
-        }
+        chosen = _choose_tokenizer(config, sources, tokenizer, folder, record)
+        chosen = chosen or (origin.model.tokenizer if model else None)
+        fixed = config.model.vocab_size if model else 0, record["steps"] if record else 0
+        job = plan_job(config, sources, chosen, cache, hosts, *fixed)
+        facts |= {"source": ", ".join(sources), "data": job.store.summary()}
+        facts["tokenizer"] = job.tokenizer.fingerprint
         if record:
             folder.refuse_if(_changed_inputs(record["run"], facts))
+        feed = job.feed(_history(job, origin, record))
         if hosts.leads:
+            facts["history"] = dataclasses.asdict(feed.history)
             folder.write(job.config, facts, job.tokenizer)
         _describe(job, mesh)
-
-        def initial() -> dict[str, Any]:
-            params = continuing.inherited_weights(base(), job.phases[0].objective) if model else {}
-            base.cache_clear()
-            return params
-
-        line = loop.train(job.phases, job, folder, mesh, initial)
+        phases = [dataclasses.replace(p, steps_before=feed.history.steps) for p in job.phases]
+        line = loop.train(
+            phases, feed, folder, mesh, lambda: origin.take_weights(phases[0].objective), feed.notes
+        )
     last, comparable = job.phases[-1], (objectives.MaskedLM, objectives.CausalLM)
     # Not on a pod, where one host would read every row while the others wait to exit.
     if hosts.count == 1 and "eval/loss" in line and type(last.objective) in comparable:
         line = line | {
             "eval/unigram_loss": baseline.unigram_loss(
-                job.store, last.objective, job.held_out(last)
+                job.store, last.objective, feed.held_out(last)
             )
         }
     return line
 
 
+def _objectives_code(config: RunConfig) -> list[str]:
+    return [objectives.code_fingerprint(own.objective.name) for _, own in config.by_phase()]
+
+
+def _for_this_machine(config: RunConfig, record: dict[str, Any] | None) -> RunConfig:
+    if not config.microbatch_tokens and jax.default_backend() == "cpu":
+        config = dataclasses.replace(config, microbatch_tokens=_CPU_MICROBATCH)
+    return with_dtype(config, record)
+
+
+def _history(job: Job, origin: Origin, record: dict[str, Any] | None) -> History | None:
+    if record:
+        return History.at_start(record)
+    return origin.history(job.config, job.store) if origin.name else None
+
+
 def _choose_tokenizer(
     config: RunConfig,
-    data: str,
+    data: Sequence[str],
     given: paths.PathLike | None,
     folder: RunFolder,
     record: dict[str, Any] | None,
@@ -160,7 +154,7 @@ def _choose_tokenizer(
     if given or (
         record
         and name
-        and not is_store(data)
+        and not any(map(is_store, data))
         and (name != record["tokenizer"]["name"] or paths.resolve(name).exists())
     ):
         return load_tokenizer(given or name)
@@ -174,6 +168,8 @@ def _choose_tokenizer(
 def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     if before["tokenizer"] != now["tokenizer"]:
         return ["the tokenizer is not the one it was trained with"]
+    if before.get("objectives", now["objectives"]) != now["objectives"]:
+        return ["the code of its objective has been edited"]
     if before["data"]["fingerprint"] != now["data"]["fingerprint"]:
         return [
             f"the data in {now['source']} is not the text that it was trained on, from "
@@ -182,7 +178,7 @@ def _changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return []
 
 
-def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
+def _describe(job: Job, mesh: jax.sharding.Mesh) -> None:
     data, architecture = job.store.summary(), job.phases[-1].objective.architecture
     parameters = cost.parameter_count(Blueprint(architecture.build), architecture.encoder)
     tokens, flops = totals(job.phases)
@@ -196,15 +192,3 @@ def _describe(job: Pretraining, mesh: jax.sharding.Mesh) -> None:
     )
     if not data["validation_tokens"] and job.config.data.holdout:
         log.warning("There is only one document, so nothing is held out or evaluated.")
-    for phase in job.phases:
-        if phase.config.objective.pairs != "none" and (fill := _fill(job, phase)) < _POOR_FILL:
-            log.warning(
-                f"At seq_len {phase.config.seq_len}, about {1 - fill:.0%} of a row is padding: a "
-                "row of pairs holds one document, and these are short. Set objective.pairs=none, "
-                "which packs them, or a smaller seq_len."
-            )
-
-
-def _fill(job: Pretraining, phase: Phase) -> float:
-    rows = np.arange(min(phase.config.batch_size, 32))
-    return float(np.mean(job.training(phase, rows)(0).inputs.segments > 0))

@@ -15,7 +15,7 @@ from encoder_jax.errors import UserError
 from encoder_jax.runtime import Hosts
 from encoder_jax.training import lock
 
-FORMAT, RESULT_FORMAT, FORMAT_VERSION = "encoder_jax run", "encoder_jax result", 1
+FORMAT, RESULT_FORMAT, FORMAT_VERSION = "encoder_jax run", "encoder_jax result", 2
 
 # These change the speed or the reports, not what is learned.
 MAY_CHANGE = (
@@ -31,6 +31,7 @@ class RunFolder:
         self.path = paths.resolve(path)
         self.checkpoints = self.path / "checkpoints"
         self.shared_cache = self.path / "cache"
+        self.seen = self.path / "seen.npy"
         self._config = self.path / "config.json"
 
     def record(self) -> dict[str, Any] | None:

@@ -1,8 +1,10 @@
 """Opens what `--model` names: a run folder, a Hugging Face folder or a hub name."""
 
+import dataclasses
 from typing import Any
 
 from encoder_jax import downloads, paths, settings
+from encoder_jax.data.overlap import Seen
 from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.hub.pretrained import Embedder, Pretrained
@@ -10,9 +12,14 @@ from encoder_jax.model.network import Architecture, Blueprint, Params
 from encoder_jax.runtime import log, open_devices
 
 
+def origin_name(model: paths.PathLike) -> str:
+    """A hub name as it is, and a path in full."""
+    return str(paths.resolve(model)) if paths.resolve(model).exists() else str(model)
+
+
 def open_model(name: paths.PathLike) -> Pretrained:
     open_devices()
-    folder = downloads.locate(name, weights=True)
+    folder = downloads.locate(name, weights=False)
     if not (folder / "config.json").exists():
         if runs := sorted(file.parent for file in folder.glob("*/config.json")):
             raise UserError(f"{name} holds several runs. Choose one, such as {runs[0]}.")
@@ -21,9 +28,11 @@ def open_model(name: paths.PathLike) -> Pretrained:
         )
     if "format_version" in paths.read_json(folder / "config.json"):
         return open_run(folder)
-    from encoder_jax.hub.importing import import_model
+    from encoder_jax.hub.importing import check_folder, import_model
 
-    return import_model(folder, str(name))
+    tokenizer = check_folder(folder, str(name))  # Before the weights are downloaded.
+    model = import_model(downloads.locate(name, weights=True), str(name), tokenizer)
+    return dataclasses.replace(model, hub_name=str(name) * downloads.is_hub_name(str(name)))
 
 
 def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrained:
@@ -54,13 +63,15 @@ def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrain
     evaluated = [line for line in read_metrics(path, chosen["step"]) if "eval/loss" in line]
     facts = record | {
         "progress": notes["progress"],
+        "history": notes.get("history"),
         "evaluation": evaluated[-1] if evaluated else {},
         "result": result,
     }
     kept = {name: params[name] for name in Blueprint(architecture.build).shapes}
     stored = record["run"].get("embedder")
     embedder = settings.build(Embedder, stored) if stored else None
-    return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts, embedder)
+    seen = Seen.load(folder.seen)
+    return Pretrained(architecture, kept, load_tokenizer(path), str(path), facts, embedder, seen)
 
 
 def _in_the_targets_units(params: Params, centre: float, spread: float) -> Params:

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import cross_val_score
+from sklearn.tree import DecisionTreeClassifier
 
-from encoder_jax.data import packing
+from encoder_jax.data import packing, pairs
 
 from support import VOCABULARY, entries
 
@@ -40,42 +42,57 @@ def test_short_documents_fill_long_rows():
     assert (batch.inputs.segments[:-1] > 0).mean() > 0.99
 
 
-@pytest.mark.parametrize("kind", ["next_sentence", "sentence_order"])
-def test_pair_labels_tell_the_truth(kind):
-    # Ids count upwards through each document, with a full stop after every fourth.
-    def stream(first):
-        docs = np.arange(first, first + 12_000).reshape(-1, 100, 4)
-        return entries(*(np.pad(doc, ((0, 0), (0, 1)), constant_values=5).ravel() for doc in docs))
+def pack_pairs(stream, kind, length, documents_per_entry):
+    own = windows(stream, pairs.window_width(length, kind, documents_per_entry))
+    own = np.pad(own, ((0, len(own) % 2), (0, 0)))
+    own = own[np.random.default_rng(0).permutation(len(own))]
+    rows = np.arange(len(own))
+    partners = own[rows ^ 1] if kind == "next_sentence" else None
+    return pairs.pack(own, partners, rows[:, None], length, VOCABULARY)
 
-    own = windows(stream(10), 37)[:-1]
-    others = (
-        windows(np.tile(stream(15_000), 2), 74)[: len(own)] if kind == "next_sentence" else None
-    )
-    batch = packing.pack_pairs(own, others, np.arange(len(own))[:, None], VOCABULARY)
-    assert batch.pair_labels.mean() == pytest.approx(0.5, abs=0.07)
-    clean = []
-    for tokens, types, label in zip(
-        batch.inputs.tokens, batch.inputs.types, batch.pair_labels, strict=True
+
+def examples_of(batch):
+    """The first text, the second and the label of each."""
+    for (tokens, segments, _, types), labels in zip(
+        zip(*batch.inputs, strict=True), batch.pair_labels, strict=True
     ):
-        first, second = tokens[(types == 0) & (tokens > 5)], tokens[(types == 1) & (tokens > 5)]
-        assert tokens[0] == 2 and tokens[types.argmax() - 1] == 3 and tokens[types == 1][-1] == 3
-        if len(first) and len(second):
-            assert (second[0] == first[-1] + 1) == (label == 0)
-            if label:
-                assert second[0] >= 15_000 if others is not None else first[0] == second[-1] + 1
-            clean.append(tokens[types.argmax() - 2] == 5)
-    # The first text ends with a sentence whatever the label, so that gives nothing away.
-    assert np.mean(clean) > 0.95
+        for number in range(segments.max()):
+            own, label = segments == number + 1, [*labels, *[-1] * len(tokens)][number]
+            first, second = (tokens[own & (types == kind)].tolist() for kind in (0, 1))
+            assert (first[0], first[-1]) == (2, 3) and second[-1:] == [3] * int(label >= 0)
+            yield first[1:-1], second[:-1], label
+
+
+@pytest.mark.parametrize("sentences", [3, 100])
+@pytest.mark.parametrize("kind", ["next_sentence", "sentence_order"])
+def test_pair_labels_tell_the_truth_and_nothing_else_gives_them_away(kind, sentences):
+    # Ids count upwards, with a full stop after each sentence.
+    rng = np.random.default_rng(0)
+    words = np.split(np.arange(10, 30_010), np.cumsum(rng.integers(3, 9, 7000)))
+    stopped = [[*sentence, 5] for sentence in words if len(sentence)]
+    docs = [np.concatenate(stopped[i : i + sentences]) for i in range(0, len(stopped), sentences)]
+    stream = entries(*docs)
+    batch = pack_pairs(stream, kind, 64, len(docs) / len(stream))
+    found = [one for one in examples_of(batch) if one[2] >= 0 and min(map(max, one[:2])) > 5]
+    assert (batch.inputs.segments > 0).mean() > 0.9
+    assert sum(len(a) + len(b) for a, b, _ in found) > 0.7 * sum(map(len, docs))
+    for first, second, label in found:
+        before, after = ([token for token in text if token > 5] for text in (first, second))
+        assert (after[0] == before[-1] + 1) == (label == 0)
+        assert kind == "next_sentence" or not label or before[0] == after[-1] + 1
+    labels = np.array([label for *_, label in found])
+    assert labels.mean() == pytest.approx(0.5, abs=0.08)
+    cues = [(a[-1] == 5, b[-1] == 5, len(a), len(b), len(a + b)) for a, b, _ in found]
+    guesser = DecisionTreeClassifier(max_depth=5, random_state=0)
+    assert cross_val_score(guesser, cues, labels).mean() < 0.57
 
 
 @given(
     st.lists(st.lists(st.integers(5, 8), min_size=1, max_size=20), min_size=1, max_size=8),
-    st.booleans(),
+    st.sampled_from(["next_sentence", "sentence_order"]),
+    st.integers(8, 40),
 )
-def test_pairs_from_any_documents_are_well_formed(docs, next_sentence):
-    own = windows(entries(*docs, word_length=2), 9)
-    batch = packing.pack_pairs(
-        own, own[::-1] if next_sentence else None, np.arange(len(own))[:, None], VOCABULARY
-    )
-    for tokens, window in zip(batch.inputs.tokens.tolist(), own, strict=True):
-        assert (tokens.count(2), tokens.count(3)) == ((1, 2) if (window > 3).any() else (0, 0))
+def test_pairs_from_any_documents_are_well_formed_and_lose_no_token(docs, kind, length):
+    batch = pack_pairs(entries(*docs, word_length=2), kind, length, 0.05)
+    shown = [token for first, second, _ in examples_of(batch) for token in first + second]
+    assert sorted(shown) == sorted(token for doc in docs for token in doc)

@@ -6,7 +6,8 @@ import pytest
 from encoder_jax.data import seqio_tasks
 from encoder_jax.data.corpus import open_corpus
 from encoder_jax.data.documents import DataConfig
-from encoder_jax.data.loader import Loader, RowFormat
+from encoder_jax.data.loader import Layout, Loader
+from encoder_jax.data.order import Position
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.seqio_tasks import seqio, tf, tfds
 from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
@@ -97,7 +98,7 @@ add_file_task("ones", {str(tmp_path / "ones.jsonl")!r})
 seqio.MixtureRegistry.add("digits", [("zeros", 3), ("ones", 1)])
 """)
     tokens = prepare(f"seqio:{tmp_path / 'mine.py'}:digits", DataConfig(), TOKENIZER)
-    loader = Loader(tokens, RowFormat(16, TOKENIZER.vocabulary), 10, 0)
+    loader = Loader(Layout(tokens, 16, 10), Position.start(0, 14), TOKENIZER.vocabulary)
     first = np.concatenate([loader(step).inputs.tokens[:, 1] for step in range(40)])
     assert (first == TOKENIZER.backend.token_to_id("0")).mean() == pytest.approx(0.75, abs=0.01)
     assert (first == TOKENIZER.backend.token_to_id("1")).mean() == pytest.approx(0.25, abs=0.01)

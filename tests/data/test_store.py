@@ -9,29 +9,18 @@ from hypothesis import strategies as st
 
 from encoder_jax import paths
 from encoder_jax.data import corpus as corpus_module
-from encoder_jax.data import loader, store
 from encoder_jax.data import prepare as prepare_module
+from encoder_jax.data import store
 from encoder_jax.data.documents import DataConfig
-from encoder_jax.data.loader import Loader, RowFormat, held_out_batches
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.shuffle import shuffled
 from encoder_jax.data.store import TokenStore
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import word_piece_backend
 from encoder_jax.data.tokenizer_training import TokenizerConfig
 from encoder_jax.errors import UserError
 
-from support import documents, write_jsonl
-
-
-def numbers(size=5000):
-    """A tokenizer in which the word "17" has id 17."""
-    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, size))]
-    return Tokenizer(word_piece_backend({name: i for i, name in enumerate(names)}, True))
-
+from support import MICRO, cli, documents, numbers, write_jsonl
 
 NUMBERS = numbers()
-FORM = RowFormat(8, NUMBERS.vocabulary)
 
 
 def build(folder, docs, holdout=0.0, files=1, tokenizer=NUMBERS):
@@ -48,7 +37,7 @@ def build(folder, docs, holdout=0.0, files=1, tokenizer=NUMBERS):
 
 
 def rows_of(count):
-    """Documents that each fill one row of `FORM`."""
+    """Documents that each fill a row of 8."""
     return [[10 + i] * 4 for i in range(count)]
 
 
@@ -68,61 +57,6 @@ def test_the_largest_id_survives_in_either_width(tmp_path, size):
     assert ids(build(tmp_path, [[5, size - 1]], tokenizer=numbers(size)).train[0]) == [5, size - 1]
 
 
-@pytest.mark.parametrize("hosts", [1, 2, 4])
-def test_each_row_comes_once_an_epoch_on_any_number_of_hosts(tmp_path, small_parts, hosts):
-    tokens = build(tmp_path, rows_of(103), files=3)
-    loaders = [Loader(tokens, FORM, 8, 1, rows) for rows in np.split(np.arange(8), hosts)]
-    seen = np.concatenate([own(step).inputs.tokens[:, 1] for step in range(26) for own in loaders])
-    alone = Loader(tokens, FORM, 8, 1)
-    assert np.array_equal(
-        seen, np.concatenate([alone(step).inputs.tokens[:, 1] for step in range(26)])
-    )
-    assert sorted(seen[:103]) == sorted(seen[103:206]) == list(range(10, 113))
-    assert seen[:103].tolist() != seen[103:206].tolist()
-    assert not np.array_equal(seen[:8], Loader(tokens, FORM, 8, 2)(0).inputs.tokens[:, 1])
-
-
-def test_a_large_store_is_read_in_blocks_that_hosts_do_not_share(tmp_path, monkeypatch):
-    monkeypatch.setattr(loader, "SMALL_STORE", 0)
-    monkeypatch.setattr(loader, "BLOCK_ENTRIES", 60)
-    tokens = build(tmp_path, rows_of(400))
-    alone = Loader(tokens, FORM, 8, 0)
-    whole = np.stack([alone(step).inputs.tokens[:, 1] for step in range(50)])
-    assert sorted(whole.ravel()) == list(range(10, 410))
-
-    tokens, reads = TokenStore(tokens.folder), []
-    read = tokens.train[0].read
-    monkeypatch.setattr(tokens.train[0], "read", lambda *where: reads.append(where) or read(*where))
-    host = Loader(tokens, FORM, 8, 0, np.array([2, 3]))
-    for step in range(23, 30):
-        assert np.array_equal(host(step).inputs.tokens[:, 1], whole[step, 2:4])
-    assert {count for _, count in reads} == {60} and len(reads) <= 4  # This round and the next.
-
-
-@pytest.mark.parametrize("small", [True, False])
-def test_repeats_draw_the_first_batches_again_in_new_orders(tmp_path, monkeypatch, small):
-    monkeypatch.setattr(loader, "SMALL_STORE", 10**6 * small)
-    monkeypatch.setattr(loader, "BLOCK_ENTRIES", 30)
-    tokens = build(tmp_path, rows_of(400))
-    fresh, repeated = (Loader(tokens, FORM, 8, 0, fresh_steps=steps) for steps in (0, 5))
-    pool = np.concatenate([fresh(step).inputs.tokens[:, 1] for step in range(5)])
-    passes = np.stack([repeated(step).inputs.tokens[:, 1] for step in range(20)]).reshape(4, 40)
-    assert all(sorted(rows) == sorted(pool) for rows in passes)
-    assert len(set(map(tuple, passes))) == 4
-
-
-def test_a_late_batch_takes_the_same_reads_as_an_early_one(tmp_path, monkeypatch):
-    tokens, reads = build(tmp_path, rows_of(103)), []
-    read = tokens.train[0]._bytes
-    monkeypatch.setattr(
-        tokens.train[0], "_bytes", lambda *where: reads.append(where) or read(*where)
-    )
-    for step in 10, 1_000_000, 2_000_000_000:
-        reads.clear()
-        assert (Loader(tokens, FORM, 8, 0)(step).inputs.tokens[:, 1] >= 10).all()
-        assert len(reads) == 8
-
-
 @given(st.integers(1, 3000), st.integers(0, 2**33), st.integers(0, 10**9))
 def test_each_epoch_is_a_permutation(count, seed, epoch):
     assert sorted(shuffled(epoch * count + np.arange(count), count, seed)) == list(range(count))
@@ -134,22 +68,6 @@ def test_the_shuffle_is_even_and_never_changes():
     assert abs(np.corrcoef(*shuffled(np.arange(100_000), 10**6, 1).reshape(-1, 2).T)[0, 1]) < 0.02
     # Stored runs resume on these numbers.
     assert shuffled(np.arange(4), 1000, 7).tolist() == [943, 729, 500, 389]
-
-
-@pytest.mark.parametrize(("count", "batch_size"), [(277, 64), (3, 4)])
-def test_held_out_rows_count_once_and_hosts_take_equal_steps(tmp_path, count, batch_size):
-    write_jsonl(tmp_path / "text/train.jsonl", ["5 6"])
-    write_jsonl(
-        tmp_path / "text/validation.jsonl", [" ".join(map(str, doc)) for doc in rows_of(count)]
-    )
-    tokens = prepare(str(tmp_path / "text"), DataConfig(), NUMBERS)
-    hosts = [
-        list(held_out_batches(tokens, FORM, batch_size, 1000, rows))
-        for rows in np.split(np.arange(batch_size), 4)
-    ]
-    assert len({len(batches) for batches in hosts}) == 1
-    seen = np.concatenate([batch.inputs.tokens[:, 1] for batches in hosts for batch in batches])
-    assert sorted(seen[seen > 0]) == list(range(10, 10 + count))
 
 
 @pytest.mark.parametrize(
@@ -224,14 +142,26 @@ def test_preparation_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch)
     assert peaks[2] < 1.5 * peaks[1]
 
 
-def test_empty_documents_and_unknown_tokens_are_counted(tmp_path, caplog):
+def test_empty_documents_and_unreadable_text_are_counted(tmp_path, caplog):
     prepare(
         str(write_jsonl(tmp_path / "a.jsonl", ["5 6", "", " ", "what is this"])),
         DataConfig(),
         NUMBERS,
     )
     assert "2 documents hold no text" in caplog.text
-    assert "unknown to the tokenizer" in caplog.text
+    assert "cannot read 66.7% of the characters" in caplog.text
+
+
+def test_several_sources_are_read_as_one(tmp_path, capsys):
+    for name, docs in ("a", ["5 6"] * 3), ("b", ["7"] * 2):
+        write_jsonl(tmp_path / f"{name}.jsonl", docs)
+    both = [f"--data={tmp_path / name}.jsonl" for name in "ab"]
+    flags = "--config", MICRO, "--config.data.holdout=0", "--json", "--out", tmp_path / "store"
+    assert json.loads(cli(capsys, "prepare", *both, *flags)[1])["train_tokens"] == 8
+    status, _, err = cli(capsys, "inspect", *both, "--data", tmp_path / "store", "--config", MICRO)
+    assert status == 2 and "cannot be joined" in err
+    status, _, err = cli(capsys, "evaluate", "--model=m", "--task=sst2", *both)
+    assert status == 2 and "--data takes one value" in err
 
 
 def test_a_store_is_never_written_over_and_is_checked_when_opened(tmp_path):

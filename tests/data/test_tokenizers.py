@@ -37,7 +37,7 @@ def make(kind, folder):
 @pytest.mark.parametrize("kind", [*SIZES, "sentencepiece unigram"])
 def test_word_starts_and_literal_special_tokens(kind, tmp_path):
     tokenizer = make(kind, tmp_path)
-    (ids, starts), (literal, _) = tokenizer.encode_documents(
+    (ids, starts, _), (literal, _, _) = tokenizer.encode_documents(
         ["unbelievably goodness", "a [MASK] [SEP] </s>"]
     )
     words = np.split(ids, np.flatnonzero(starts)[1:])
@@ -72,7 +72,7 @@ def test_training_is_repeatable_and_survives_saving(kind, tmp_path):
 def test_a_sentencepiece_model_gives_its_own_ids(kind, tmp_path):
     path = sentence_piece_file(tmp_path, kind)
     texts = [*documents(30, seed=1), "  two  spaces\nand ＷＩＤＥ ☃☃ letters "]
-    ours = [ids.tolist() for ids, _ in load_tokenizer(path).encode_documents(texts)]
+    ours = [ids.tolist() for ids, _, _ in load_tokenizer(path).encode_documents(texts)]
     assert ours == sentencepiece.SentencePieceProcessor(str(path)).encode(texts)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import shutil
 
 import jax
@@ -14,7 +15,7 @@ from encoder_jax.evaluation import evaluating
 from encoder_jax.inference.model import Model
 from encoder_jax.training.saved import open_model
 
-from labelled import quick, read, records, write, write_splits
+from labelled import quick, read, records, unseen, write, write_splits
 from support import assert_close, cli, finish, learned, saved_steps, weights
 
 KINDS = ["classification", "multilabel", "regression", "tagging", "span", "choice"]
@@ -58,7 +59,11 @@ def test_each_kind_learns_and_scores_the_same_once_exported(tuned, tmp_path, kin
     encoder_jax.load(workdir).export(tmp_path)
     exported = Model(open_model(tmp_path))
     assert encoder_jax.evaluate(exported, kind, data)["metrics"] == pytest.approx(result["metrics"])
-    assert "Scores" in (tmp_path / "README.md").read_text()
+    card = (tmp_path / "README.md").read_text()
+    assert "on 61 examples unseen in training" in card
+    assert not any(
+        name in card for name in (data.parent.name, "train.jsonl", "dev.jsonl", "pytest")
+    )
     if kind == "regression":
         assert result["metrics"]["rmse"] < 300
     if kind == "span":
@@ -95,7 +100,6 @@ def test_an_answer_is_found_in_a_late_window(tuned):
     assert (answer.text, answer.end) == ("owl", len(context))
 
 
-@pytest.mark.slow
 def test_resuming_gives_the_same_weights_and_another_run_is_refused(trained, tmp_path):
     data = write_splits(tmp_path / "data", "classification")
     config = quick(steps=60, checkpoint_every=25, keep_checkpoints=0, model__dropout=0.1)
@@ -139,7 +143,7 @@ def test_the_best_epoch_is_chosen_without_the_reported_split(trained, tmp_path):
         and first["train"]["examples"] <= 270
     )
     assert first["seeds"][0]["chosen"]["score"] == max(c["score"] for c in candidates)
-    write(data / "dev.jsonl", [row | {"label": "cat"} for row in records("classification", 20)])
+    write(data / "dev.jsonl", [row | {"label": "cat"} for row in unseen("classification", 20)])
     second = encoder_jax.finetune(trained(), "classification", data, tmp_path / "run", config)
     assert second["seeds"][0]["chosen"] == first["seeds"][0]["chosen"]
     assert second["metrics"]["accuracy"] < first["metrics"]["accuracy"]
@@ -148,7 +152,7 @@ def test_the_best_epoch_is_chosen_without_the_reported_split(trained, tmp_path):
 @pytest.mark.slow
 def test_seeds_that_fail_are_reported(trained, tmp_path, capsys):
     data = write(tmp_path / "data/train.jsonl", [{"text": "a", "label": y} for y in "xxy"]).parent
-    write(data / "dev.jsonl", [{"text": "a", "label": "x"}])
+    write(data / "dev.jsonl", [{"text": "b", "label": "x"}])
     command = ["finetune", "--model", trained(), "--task", "classification", "--data", data]
     for rate, cause in (1e-9, "no better than the majority baseline"), (1e30, "diverged"):
         workdir, options = tmp_path / str(rate), flags(steps=3, optimizer__learning_rate=rate)
@@ -159,9 +163,9 @@ def test_seeds_that_fail_are_reported(trained, tmp_path, capsys):
 
 
 def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
-    rows = [f"{r['text']}\t{int(r['label'] == 'cat')}\n" for r in records("classification", 50)]
+    rows = [f"{r['text']} {i}\t{i % 2}\n" for i, r in enumerate(records("classification", 100))]
     (tmp_path / "glue/SST-2").mkdir(parents=True)
-    for split, own in ("train", rows), ("dev", rows[::-1]):
+    for split, own in ("train", rows[:50]), ("dev", rows[50:]):
         (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\n" + "".join(own))
     command = ["--task", "glue", "--data", tmp_path / "glue", "--workdir", tmp_path / "run"]
     status, out, err = cli(capsys, "finetune", "--model", trained(), *command, *flags(steps=2))
@@ -174,7 +178,7 @@ def test_part_of_glue_is_no_glue_score(trained, tmp_path, capsys):
     [
         ("a,x\nb,y\n", "c,x\nd,z\n", "seed=0", "dev.csv, line 3: the label 'z' is not among"),
         ("a,x\nb,X\n", "c,x\n", "seed=0", "train.csv, line 2: this and every other training"),
-        ("a,x\nb,y\n", "a,x\nb,y\n", "seed=0", "dev.csv holds the training examples"),
+        ("a,x\nb,y\n", "a,x\nb,y\n", "seed=0", "trained on every example of"),
         ("a,x\nb,y\n", "c,x\n", "epoch=2", "Did you mean epochs?"),
         ("a,x\nb,y\n", "c,x\n", "seq_len=999", "the model's 64"),
     ],
@@ -186,6 +190,80 @@ def test_mistakes_stop_it_before_training(trained, tmp_path, capsys, train, dev,
     status, _, err = cli(capsys, "finetune", "--model", trained(), *command, f"--config.{option}")
     assert status == 2 and message in err
     assert not list(tmp_path.glob("run/[!.]*"))
+
+
+def test_a_file_of_the_users_is_not_taken_for_a_summary(tuned, trained, tmp_path):
+    (tmp_path / "summary.json").write_text('{"mine": 1}')
+    with pytest.raises(UserError, match=r"holds summary\.json"):
+        encoder_jax.finetune(
+            trained(), "classification", tuned("classification")[0], tmp_path, seeds=2
+        )
+    assert (tmp_path / "summary.json").read_text() == '{"mine": 1}'
+
+
+def test_training_rows_are_left_out_of_every_score(tuned, trained, tmp_path, capsys):
+    """The training rows keep their labels and the new ones get a wrong one, so the truth is 0."""
+    data, workdir, _ = tuned("classification")
+    again = [row | {"text": row["text"].upper() + "!"} for row in records("classification", 90)]
+    wrong = [
+        row | {"label": "dog"} for row in unseen("classification", 40) if row["label"] == "cat"
+    ]
+    mixed, copy = write(tmp_path / "mixed.jsonl", again + wrong), tmp_path / "run"
+    shutil.copytree(workdir, copy)
+    tuning = encoder_jax.finetune(trained(), "classification", data, copy, quick(), eval_data=mixed)
+    for result in tuning, encoder_jax.evaluate(copy, "classification", mixed):
+        assert (result["examples"], result["metrics"]["accuracy"]) == (len(wrong), 0)
+        assert result["overlap"] == {"examples": 90, "repeated": 90, "left_out": 90}
+    encoder_jax.load(copy).export(tmp_path / "hf")
+    assert "accuracy 0.0000" in (tmp_path / "hf/README.md").read_text()
+
+    command = "evaluate", "--model", copy, "--task=classification", "--data"
+    assert "Left out 90 examples that overlap" in cli(capsys, *command, mixed)[1]
+    out = cli(capsys, *command, mixed, "--include-seen")[1]
+    assert (
+        f"90 share a text with the training data. On the other {len(wrong)}, accuracy is 0.00"
+        in out
+    )
+    status, _, err = cli(capsys, *command, write(tmp_path / "again.jsonl", again))
+    assert status == 2 and "trained on every example" in err
+
+    other = write(tmp_path / "other.jsonl", unseen("classification", 60, seed=7))
+    encoder_jax.finetune(copy, "classification", other, tmp_path / "next", quick(steps=1))
+    later = encoder_jax.evaluate(tmp_path / "next", "classification", mixed)
+    assert later["overlap"]["repeated"] >= 90, "It remembers what its first run was trained on."
+
+
+def test_a_causal_tagger_reads_a_word_at_its_last_piece(trained, tmp_path):
+    """The two words begin with the same piece."""
+    rng = random.Random(0)
+    sentences = [rng.choices(["catowl", "catdog"], k=10) for _ in range(150)]
+    data = write(
+        tmp_path / "a.jsonl", [{"tokens": s, "tags": [w[3:] for w in s]} for s in sentences]
+    )
+    base = trained(objective__name="causal")
+    result = encoder_jax.finetune(base, "tagging", data, tmp_path / "run", quick(steps=100))
+    firsts = encoder_jax.load(base).tokenize(["catowl", "catdog"]).tokens[:, 1]
+    assert firsts[0] == firsts[1] and result["metrics"]["accuracy"] == 1
+
+
+def test_spans_use_the_whole_length_and_answers_as_long_as_the_datas(trained, tmp_path):
+    base = trained(model__max_length=1024, model__layers=1)
+    long = "the cat " * 20
+    rows = [
+        {
+            "question": "cat",
+            "context": long + "owl " * n,
+            "answers": [{"text": long.strip(), "answer_start": 0}],
+        }
+        for n in range(600, 610)
+    ]
+    data = write(tmp_path / "a.jsonl", rows)
+    settings = quick(steps=2, seq_len=700, batch_size=1)
+    encoder_jax.finetune(base, "span", data, tmp_path / "run", settings)
+    assert learned(tmp_path / "run")[-1]["tokens"] > 2 * 640
+    encoder_jax.load(tmp_path / "run").export(tmp_path / "hf")
+    head = encoder_jax.load(tmp_path / "hf").head("span")
+    assert head.window == 700 and head.longest_answer >= 40
 
 
 def test_a_head_is_not_used_for_another_task(tuned, trained):
@@ -201,7 +279,7 @@ def test_an_audit_knows_the_training_file_and_any_spelling(tuned, tmp_path):
     model = encoder_jax.load(workdir)
     audit = encoder_jax.audit(model, "classification", data / "train.jsonl")
     assert "trained on this very file" in " ".join(audit["conclusion"])
-    rows = [row | {"label": row["label"].upper()} for row in records("classification", 61, seed=1)]
+    rows = [row | {"label": row["label"].upper()} for row in unseen("classification", 61)]
     upper = write(tmp_path / "upper.jsonl", rows)
     audit = encoder_jax.audit(model, "classification", upper, train_data=data)
     assert (audit["majority"], audit["metrics"]) == (result["majority"], result["metrics"])
@@ -234,7 +312,7 @@ def test_any_kind_can_be_audited(tuned, kind):
     audit = encoder_jax.audit(model, kind, data / "dev.jsonl", train_data=data / "dev.jsonl")
     assert audit["metrics"] == pytest.approx(result["metrics"])
     assert audit["overlap"]["examples"] == 61 and audit["baselines"]
-    assert "100% of the scored examples are also in the training data." in audit["conclusion"]
+    assert "100% of the scored examples share a text with the training data." in audit["conclusion"]
 
 
 @pytest.mark.slow
@@ -249,7 +327,7 @@ def test_hosts_train_and_score_as_one_does(tuned, trained, tmp_path, pod):
     for key in "targets", "loss":
         assert learned(tmp_path)[0][key] == pytest.approx(learned(alone)[0][key], rel=1e-3)
 
-    few = write(tmp_path / "few.jsonl", records("span", 3, seed=5))
+    few = write(tmp_path / "few.jsonl", unseen("span", 3, seed=5))
     hosts = pod(4, "evaluate", "--model", alone, *task, "--data", few)
     outputs = [finish(host)[0] for host in hosts]
     assert json.loads(outputs[0]) == encoder_jax.evaluate(encoder_jax.load(alone), "span", few)

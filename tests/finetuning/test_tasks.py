@@ -32,7 +32,7 @@ def prepared(folder, kind, family="bert", count=12, **changes):
     suffix = SUFFIXES.get(kind, "ForSequenceClassification")
     theirs = save_random(folder / "model", family, suffix, num_labels=outputs)
     base, config = open_model(folder / "model"), TuningConfig.of(quick(**changes))
-    task = heads.create_task(base, data, config)
+    task = heads.create_task(base, data, config, Template(base.tokenizer, 64))
     items = task.encode(data.examples, Template(base.tokenizer, 64))
     return theirs, base, config, task, items
 

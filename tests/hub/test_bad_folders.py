@@ -63,11 +63,27 @@ def test_a_tied_decoder_that_is_stored(folder, both, caplog):
     assert not caplog.text
 
 
-def test_missing_misshapen_and_spare_tensors(folder, caplog):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cls.seq_relationship.bias", None),
+        ("qa_outputs.weight", None),
+        ("linear.weight", "no part of the model.* linear.weight"),
+        ("bert.encoder.layer.2.output.dense.weight", r"no part of the model.*layer\.2"),
+        ("cls.predictions.decoder.weight", "decoder.weight differs from"),
+    ],
+)
+def test_a_spare_tensor_is_refused_unless_it_is_of_a_known_head(folder, name, message):
+    edit_tensors(folder, lambda tensors: tensors | {name: np.zeros((130, 16), np.float32)})
+    if message:
+        with pytest.raises(UserError, match=message):
+            encoder_jax.load(folder)
+    else:
+        assert encoder_jax.load(folder).heads == ("masked_lm",)
+
+
+def test_missing_and_misshapen_tensors(folder):
     name = "bert.encoder.layer.1.output.dense.weight"
-    edit_tensors(folder, lambda tensors: tensors | {"extra.weight": np.zeros(1, np.float32)})
-    encoder_jax.load(folder)
-    assert "1 tensors are not used, such as extra.weight" in caplog.text
     for change, message in [
         (lambda t: t | {name: t[name].astype(np.int8)}, "Quantized"),
         (

@@ -12,9 +12,11 @@ from encoder_jax.config import presets
 from encoder_jax.config.schema import RunConfig
 from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.hub.card import model_card
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.training.phases import plan_phases
+from encoder_jax.training.saved import open_model
 
 from references import TEXTS, TOKENIZER, save_random, token_logits, torch, transformers, unpadded
 from support import assert_close, cli, config, random_network, weights
@@ -72,7 +74,7 @@ def test_a_run_of_each_objective(trained, tmp_path, capsys, settings, class_name
     assert ("rtd head, so it is left out" in err) == (class_name == "ModernBertModel")
     assert_same_in_transformers(encoder_jax.load(run), tmp_path)
     card = (tmp_path / "README.md").read_text()
-    assert "20 of 20 steps" in card and "`corpus.jsonl`" in card and "Held-out loss" in card
+    assert "20 of 20 steps" in card and "Held-out loss" in card and "corpus" not in card
     assert cli(capsys, "export", "--model", run, "--out", tmp_path)[0] == 2
 
 
@@ -124,6 +126,19 @@ def test_continuing_with_any_objective(
     if family != "bert":  # Its pooler has no place in a causal class.
         model.export(tmp_path / "out")
         assert_same_in_transformers(model, tmp_path / "out")
+
+
+def test_a_card_names_public_models_and_data_and_nothing_local(trained):
+    model = open_model(trained())
+    for origin, source, shown in [
+        ("/home/acme/base", "acme/mail", []),
+        ("gs://acme/base", "seqio:acme/tasks.py:mine", []),
+        ("org/model", "tfds:c4/en", ["`org/model`", "`tfds:c4/en`"]),
+    ]:
+        model.facts["run"] |= {"origin": origin, "source": source}
+        model.facts["objective"]["name"] = "/home/acme/own.py:Own"
+        card = model_card(model, model.architecture, "Class")
+        assert "acme" not in card and all(name in card for name in ["`Own`", *shown])
 
 
 def test_a_model_without_a_mask_token_is_given_one(corpus, tmp_path):

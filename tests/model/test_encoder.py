@@ -56,13 +56,15 @@ def test_a_position_past_the_table_is_not_clamped(offset):
     assert np.isfinite(fits).all() and np.isnan(past).any()
 
 
-@pytest.mark.parametrize("platform", ["cpu", "tpu"])
-def test_rotary_angles_stay_exact_far_along_a_bfloat16_row(platform, monkeypatch):
+@pytest.mark.parametrize("first", [0, 8188])
+def test_rotary_angles_stay_exact_at_any_position_in_bfloat16(first):
     """In bfloat16, position 8,191 could not be told from its 31 neighbours."""
-    monkeypatch.setattr(positions, "target", lambda: platform)
-    x, places = jnp.ones((1, 1, 8192, 4), jnp.bfloat16), np.arange(8192)
-    expected = (1 + 1j) * np.exp(1j * places[:, None] * [1, 0.01])
-    rotated = positions.rotate(x, places[None], 10_000.0)[0, 0].astype(jnp.float32)
+    places = np.arange(first, 8192)
+    x, expected = (
+        jnp.ones((1, 1, len(places), 4), jnp.bfloat16),
+        (1 + 1j) * np.exp(1j * places[:, None] * [1, 0.01]),
+    )
+    rotated = positions.rotate(x, x, places[None], 10_000.0)[1][0, 0].astype(jnp.float32)
     assert_close(rotated, np.hstack([expected.real, expected.imag]), 5e-3)
 
 

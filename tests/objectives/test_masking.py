@@ -87,10 +87,10 @@ def test_spans_have_the_length_asked_for():
     assert chosen.sum() / runs == pytest.approx(4 / 0.9, rel=0.07)
 
 
-@pytest.mark.parametrize(("kind", "size"), [("wordpiece", 70), ("bpe", 275)])
+@pytest.mark.parametrize(("kind", "size"), [("wordpiece", 90), ("bpe", 275)])
 def test_whole_words_of_a_real_tokenizer(kind, size):
     tokenizer = train_tokenizer(documents(50), TokenizerConfig(kind=kind, vocab_size=size))
-    ((ids, starts),) = tokenizer.encode_documents([" ".join(["unbelievably good"] * 4)])
+    ((ids, starts, _),) = tokenizer.encode_documents([" ".join(["unbelievably good"] * 4)])
     stream = np.pad(store.to_entries(ids, starts, "<u2"), (0, 20))
     batch = packing.pack(np.tile(stream, (50, 1)), tokenizer.vocabulary)
     config = ObjectiveConfig(selection="word", mask_rate=0.3)

@@ -1,7 +1,8 @@
 """Records what later versions must keep. Run it from tests/, as `python -m released.record WHAT`.
 
-`surface` rewrites surface.json, after an addition. `formats` makes a new archive of stored things,
-after a format's version has risen. An archive that exists is never changed.
+`surface` adds the names that the user docs show to surface.json; run it for a release. `formats`
+makes a new archive of stored things, after a format's version has risen. An archive that exists is
+never changed.
 """
 
 import argparse
@@ -19,66 +20,78 @@ import encoder_jax
 from encoder_jax import objectives, paths, settings, study
 from encoder_jax.cli import main
 from encoder_jax.config import presets
-from encoder_jax.data.loader import Loader, RowFormat
+from encoder_jax.data.loader import Layout, Loader
 from encoder_jax.data.store import TokenStore
 from encoder_jax.hub.pretrained import Embedder
 from encoder_jax.inference.labelling import Answer, Prediction
 from encoder_jax.inference.language import Candidate
 from encoder_jax.retrieval.index import Hit
 from encoder_jax.study import standard
+from encoder_jax.training.feed import History
 
 HERE = Path(__file__).parent
-# Members that the package's own modules share, and that no page of the docs offers.
+# These share a name with something that the docs offer, and are not offered themselves.
 INTERNAL = (
-    r"\.Model(\(|\.head\b|\.comparable)|\.Reading\.columns|\.Study\.\w"
+    r"\.Model(\(|\.head\b)|\.Reading\.columns|\.Study\.\w"
     r"|\.(Probe|Finetune|ZeroShot|Copying)\.(read|score|settings|source)"
 )
 
 
 def surface():
-    """Flat, so that an addition is a new key and any break is a changed or missing one."""
-    found = {f"preset {name}": True for name in [*presets.names(), *presets.TUNING]}
-    for name in "default", "finetune":
-        defaults = settings.flatten(presets.with_defaults({}, name))
-        found |= {f"{name} {key}": value for key, value in defaults.items()}
+    """Each name that a program could use, with the word by which the docs would show it.
+
+    Defaults are not among them: they are free to improve.
+    """
+    found = {f"preset {name}": name for name in [*presets.names(), *presets.TUNING]}
+    for name in "default", "finetune":  # The docs refer to these files for the settings.
+        found |= {
+            f"{name} {key}": name for key in settings.flatten(presets.with_defaults({}, name))
+        }
     parser = main.build_parser()
     commands = next(a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
     for name, command in commands.choices.items():
         for action in command._actions:
-            for flag in action.option_strings or [action.dest]:
-                found[f"{name} {flag}"] = action.default
-                found |= {f"{name} {flag} {choice}": True for choice in action.choices or ()}
+            for flag in action.option_strings:
+                found[f"{name} {flag}"] = flag
+                found |= {f"{name} {flag} {choice}": flag for choice in action.choices or ()}
     for module in encoder_jax, objectives, study, standard:
         for name in module.__all__:
-            found |= _arguments(f"{module.__name__}.{name}", getattr(module, name))
+            found |= _members(f"{module.__name__}.{name}", getattr(module, name))
     from encoder_jax.data.seqio_tasks import add_file_task  # It loads TensorFlow.
 
-    found |= _arguments("add_file_task", add_file_task)
+    found |= _members("add_file_task", add_file_task)
     for record in Answer, Candidate, Embedder, Hit, Prediction:
-        found |= {f"{record.__name__}.{field.name}": True for field in dataclasses.fields(record)}
-    public = {key: value for key, value in found.items() if not re.search(INTERNAL, key)}
-    return json.loads(json.dumps(public))
+        found |= {f"{record.__name__}.{f.name}": f.name for f in dataclasses.fields(record)}
+    return found
 
 
-def _arguments(name, thing):
-    found = {name: True}
+def _members(name, thing):
+    word = name.rpartition(".")[2]
+    found = {name: word}
     if inspect.isclass(thing):
         for own in (cls for cls in thing.__mro__[::-1] if cls.__module__.startswith("encoder_jax")):
             for member, value in vars(own).items():
                 if not member.startswith("_"):
-                    found |= _arguments(f"{name}.{member}", value)
+                    found |= _members(f"{name}.{member}", value)
     if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         for place, given in enumerate(inspect.signature(thing).parameters.values()):
             where = "keyword" if given.kind == given.KEYWORD_ONLY else place
-            default = "required" if given.default is given.empty else repr(given.default)
-            found[f"{name}({given.name})"] = f"{where}, {default}"
-    return found
+            found[f"{name}({where}: {given.name})"] = word
+    return {key: own for key, own in found.items() if not re.search(INTERNAL, key)}
+
+
+def documented(root):
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    code = re.findall(r"```.*?```|`[^`]+`", "".join(p.read_text() for p in pages), re.DOTALL)
+    shown = {"default", *re.findall(r"--[\w-]+|\w+", " ".join(code))}
+    return {key for key, word in surface().items() if word in shown}
 
 
 def readings(folder):
     """What each stored thing gives when it is opened."""
     store, model = TokenStore(folder / "store"), encoder_jax.load(folder / "run")
-    batch = Loader(store, RowFormat(16, store.tokenizer.vocabulary), 2, seed=0)(3)
+    position = History.at_start(model.record).positions[store.fingerprint]
+    batch = Loader(Layout(store, 16, 2), position, store.tokenizer.vocabulary)(3)
     (hits,) = encoder_jax.Index(folder / "index", model).search(["the owl hoots"], top_k=3)
     (tuned,) = encoder_jax.load(folder / "tuned").classify(["the cat in the garden"])
     return {
@@ -105,15 +118,17 @@ def formats(archive):
         labelled = write_splits(Path("labelled"), "classification")
         encoder_jax.finetune("run", "classification", labelled, "tuned", quick(steps=2))
         encoder_jax.index("run", text, "index")
+        encoder_jax.embed("run", text, "vectors")
         pretend(schedule("study"), lambda run: 0.5)
         paths.write_json(paths.resolve("readings.json"), readings(Path()))
         with tarfile.open(archive, "x:gz") as packed:
-            for name in "store", "run", "tuned", "index", "study", "readings.json":
+            for name in "store", "run", "tuned", "index", "vectors", "study", "readings.json":
                 packed.add(name, filter=lambda e: None if "tensorboard" in e.name else e)
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "surface":
-        (HERE / "surface.json").write_text(json.dumps(surface(), indent=0, sort_keys=True) + "\n")
+        names = {*json.loads((HERE / "surface.json").read_text()), *documented(Path.cwd().parent)}
+        (HERE / "surface.json").write_text(json.dumps(sorted(names), indent=0) + "\n")
     else:
         formats(HERE / f"formats-{len(list(HERE.glob('formats-*'))) + 1}.tar.gz")

@@ -77,4 +77,4 @@ def test_each_counts_the_flops_that_it_spends(name):
         return sum(terms[key].total for key in objective.weights)
 
     lowered = jax.jit(jax.grad(loss)).lower(blueprint.shapes, random_batch(2, 256))
-    assert 1 <= lowered.cost_analysis()["flops"] / (3 * 2 * objective.flops(256)) < 1.02
+    assert 1 <= lowered.cost_analysis()["flops"] / objectives.step_flops(objective, 2, 256) < 1.02

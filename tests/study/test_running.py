@@ -41,7 +41,7 @@ def get_study(scale):
 @pytest.fixture
 def flags(tmp_path, corpus):
     data = "--data", corpus, "--benchmarks", write_benchmarks(tmp_path / "benchmarks")
-    return "--scale", "smoke", *data, "--workdir", tmp_path / "work", "--json"
+    return *data, "--scale", "smoke", "--workdir", tmp_path / "work", "--json"
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_the_docs_example_in_shards_then_again(tmp_path, capsys, flags, example,
     monkeypatch.setattr(running, "pretrain", None)
     assert cli(capsys, "study", example, *flags)[:2] == (0, out)
     other = write_jsonl(tmp_path / "other.jsonl", documents(300, seed=1))
-    status, _, err = cli(capsys, "study", example, *flags, "--data", other)
+    status, _, err = cli(capsys, "study", example, *flags[2:], "--data", other)
     assert status == 2 and "other data" in err and results(tmp_path) == done
 
 
@@ -108,7 +108,7 @@ def test_mistakes_are_refused_before_training(tmp_path, capsys, flags, example):
         ((*flags, "--shard", "0/2"), "is not like 1/2"),
         ((*flags, "--benchmarks", tmp_path), "no file or folder"),
         ((*flags, "--benchmarks", ""), "Give --benchmarks"),
-        ((*flags, "--data", ""), "Give --data"),
+        ((*flags[2:], "--data", ""), "Give --data"),
     ]:
         status, _, err = cli(capsys, "study", example, *arguments)
         assert status == 2 and message in err

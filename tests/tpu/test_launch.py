@@ -100,7 +100,9 @@ class Cloud:
         return (self.folder / "events").read_text().count(event)
 
     def launch(self, *arguments, where=("--project=lab", "--zone=us-west4-a")):
-        status = main.run(["launch", "--poll=0.02", *where, *arguments])
+        earlier = [a for a in arguments if a.startswith("--data=")][:-1]  # The last one counts.
+        own = [argument for argument in arguments if argument not in earlier]
+        status = main.run(["launch", "--poll=0.02", *where, *own])
         self.out, self.err = self._capsys.readouterr()
         assert not self["script"], self.err
         return status

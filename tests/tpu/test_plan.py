@@ -139,8 +139,7 @@ def test_every_full_size_preset_fitted_and_the_docs_show_it():
         now = planning.plan(
             RunConfig.of(name), parse_slice(presets.preset(name).tpu), compile=False
         )
-        assert plan["fits"] and (plan["tpu"], plan["model_flops"]) == (
-            now["tpu"],
-            now["model_flops"],
-        )
+        assert plan["fits"] and plan["tpu"] == now["tpu"]
+        # The table gives the ratio to the executed FLOPs to two decimals.
+        assert plan["model_flops"] == pytest.approx(now["model_flops"], rel=1e-3)
     assert script["table"](plans) in (ROOT / "docs/tpu.md").read_text()

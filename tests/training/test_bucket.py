@@ -71,19 +71,20 @@ print(json.dumps({
 def test_a_large_store_is_read_with_one_request_for_each_block(bucket):
     script = """
 import numpy as np
-from encoder_jax.data import loader, prepare
-loader.SMALL_STORE, loader.BLOCK_ENTRIES = 0, 600
+from encoder_jax.data import loader, order, prepare
+loader.SMALL_STORE, loader.BLOCK_ENTRIES, loader._ROUNDS_IN_AN_EPOCH = 0, 600, 1
 settings = prepare.DataConfig(holdout=0.0), prepare.TokenizerConfig(vocab_size=160)
 def batches(out):
     store = prepare.prepare("gs://bucket/**/*.jsonl", *settings, out=out)
-    own = loader.Loader(store, loader.RowFormat(32, store.tokenizer.vocabulary), 4, 0, np.arange(2))
+    layout, position = loader.Layout(store, 32, 4), order.Position(0, 1200)
+    own = loader.Loader(layout, position, store.tokenizer.vocabulary, np.arange(2))
     return [own(step).inputs.tokens for step in range(60)]
 assert np.array_equal(batches(paths.resolve("gs://bucket/store")), batches(None))
 """
     bucket.slow_every = 5
     python(PRELUDE + script, **bucket.environment)
     reads = [span for method, path, span in bucket.requests if method == "GET" and ".bin" in path]
-    assert 6 <= len(reads) <= 8 and all(reads)  # Two lanes; three rounds, and one ahead.
+    assert 6 <= len(reads) <= 9 and all(reads)  # Two rows; three rounds, one ahead, and the wrap.
 
 
 def test_a_lease_keeps_a_second_run_out_until_its_holder_dies(bucket):

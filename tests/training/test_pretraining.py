@@ -7,6 +7,7 @@ import pytest
 
 import encoder_jax
 from encoder_jax import RunError, UserError, paths
+from encoder_jax.objectives.rtd import merge_delta
 from encoder_jax.training import checkpoints, lock, loop
 
 from support import (
@@ -51,7 +52,7 @@ def test_the_run_folder(trained):
     folder = trained()
     record, lines = json.loads((folder / "config.json").read_text()), metrics(folder)
     assert (record["format_version"], record["steps"], record["model"]["vocab_size"]) == (
-        1,
+        2,
         20,
         160,
     )
@@ -92,7 +93,6 @@ def test_each_objective_beats_its_baseline(corpus, tmp_path, name, optimizer):
         assert line.get("eval/mask_loss", line["eval/loss"]) < line["eval/unigram_loss"] - 0.5
 
 
-@pytest.mark.slow
 def test_phases_change_the_objective_and_resume_exactly(trained, corpus, tmp_path, monkeypatch):
     changes = {"objective__name": "causal", "phases": PHASES, "checkpoint_every": 1, "log_every": 3}
     whole = trained(**changes)
@@ -118,7 +118,6 @@ def test_a_phase_that_changes_nothing_changes_nothing(trained):
     assert_close(weights(trained(phases=({"start": 0.5},))), weights(trained()), 0)
 
 
-@pytest.mark.slow
 def test_a_moved_run_resumes_on_another_mesh_with_moved_data(
     trained, corpus, tmp_path, monkeypatch
 ):
@@ -185,8 +184,8 @@ def test_a_folder_that_is_busy_foreign_or_newer_is_refused(corpus, tmp_path):
         encoder_jax.pretrain(config(), corpus, tmp_path)
     with pytest.raises(UserError, match="Cannot create the folder"):
         encoder_jax.pretrain(config(), corpus, tmp_path / "thesis.tex" / "run")
-    (tmp_path / "config.json").write_text('{"format": "encoder_jax run", "format_version": 2}')
-    with pytest.raises(UserError, match="format version 2"):
+    (tmp_path / "config.json").write_text('{"format": "encoder_jax run", "format_version": 99}')
+    with pytest.raises(UserError, match="format version 99"):
         encoder_jax.load(tmp_path)
 
 
@@ -273,9 +272,30 @@ def test_a_loaded_discriminator_has_the_table_that_it_trained_with(trained):
     assert_close(encoder_jax.load(folder).encoder.embeddings.tokens[...], shared + own, 1e-7)
 
 
-@pytest.mark.parametrize(("pairs", "warned"), [("none", False), ("next_sentence", True)])
-def test_rows_that_are_mostly_padding_are_reported(tmp_path, monkeypatch, caplog, pairs, warned):
-    monkeypatch.setattr(loop, "train", lambda *_: {})
-    short = write_jsonl(tmp_path / "short.jsonl", [text[:50] for text in documents(300)])
-    encoder_jax.pretrain(config(objective__pairs=pairs, seq_len=64), short, tmp_path / "run")
-    assert ("of a row is padding" in caplog.text) == warned
+@pytest.mark.parametrize("embeddings", ["disentangled", "shared"])
+def test_a_continued_run_keeps_the_generator(trained, corpus, tmp_path, caplog, embeddings):
+    old = trained(objective__name="rtd", objective__embeddings="disentangled")
+    settings = config(objective__name="rtd", objective__embeddings=embeddings, steps=1)
+    settings["optimizer"]["learning_rate"] = 1e-12
+    encoder_jax.pretrain(settings, corpus, tmp_path, model=old)
+    expected = weights(old) if embeddings == "disentangled" else merge_delta(weights(old))
+    assert any(name.startswith("generator/") for name in expected)
+    assert_close(weights(tmp_path), expected, 1e-7)
+    assert "random weights" not in caplog.text
+
+
+def test_a_run_is_not_taken_for_one_from_other_weights_or_code(trained, corpus, tmp_path):
+    base, file, run = tmp_path / "base", tmp_path / "own.py", tmp_path / "run"
+    code = "from encoder_jax.objectives import MaskedLM\nclass Own(MaskedLM):\n    x = {}\n"
+    settings = config(steps=1, eval_rows=0, objective__name=f"{file}:Own")
+    file.write_text(code.format(1))
+    encoder_jax.pretrain(settings, corpus, run, model=shutil.copytree(trained(), base))
+    file.write_text(code.format(2))
+    with pytest.raises(UserError, match="objective has been edited"):
+        encoder_jax.pretrain(settings, corpus, run, model=base)
+    file.write_text(code.format("1  # As it was."))
+    shutil.rmtree(base / "checkpoints/20")
+    with pytest.raises(UserError, match="no longer has the weights that the run began with"):
+        encoder_jax.pretrain(settings, corpus, run, model=base)
+    shutil.rmtree(base)
+    assert encoder_jax.pretrain(settings, corpus, run, model=base)["step"] == 1

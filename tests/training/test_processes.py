@@ -39,7 +39,6 @@ def logged(folder):
     return path.read_text().count("\n") if path.exists() else 0
 
 
-@pytest.mark.slow
 def test_a_run_ends_the_same_however_it_is_stopped(corpus, tmp_path):
     # Several epochs, so resuming also crosses their borders.
     long = ["--config.steps=400", "--config.checkpoint_every=50", "--config.eval_every=0"]

@@ -96,6 +96,7 @@ _BENCHMARKS = (
     TaskSpec("lambada", "last_word", "lambada", sizes={"test": 5153}),
 )
 TASKS = {kind: TaskSpec(kind, kind) for kind in KINDS + RANKING}
+TASKS["span"] = TaskSpec("span", "span", seq_len=384)
 TASKS |= {spec.name: spec for spec in _BENCHMARKS}
 
 

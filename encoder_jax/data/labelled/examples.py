@@ -1,11 +1,14 @@
 """Labelled examples, and the faults found while reading them."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from encoder_jax import paths
 from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.data.overlap import Content, Overlap, Seen
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 
@@ -60,6 +63,23 @@ class Dataset:
     def fingerprint(self) -> str:
         return paths.fingerprint([example[1:4] for example in self.examples])
 
+    @functools.cached_property
+    def contents(self) -> list[Content]:
+        kind = self.task.kind
+
+        def content(example: Example) -> Content:
+            texts = [" ".join(example.texts)] if kind == "tagging" else example.texts
+            # Many questions are worded alike, whatever their context.
+            shared = texts[1:] if kind == "span" else texts
+            nests = len(texts) == 1 and kind not in ("tagging", "choice")
+            return Content.of([*texts, *example.options], shared, nests)
+
+        return list(map(content, self.examples))
+
+    def overlap(self, seen: Seen, include_seen: bool = False) -> Overlap:
+        published = len(self.examples) == self.published_size
+        return seen.to_score(self.task.kind, self.contents, self.name, published, include_seen)
+
     def label_names(self, example: Example) -> Sequence[str]:
         if self.task.kind == "classification":
             return [example.label]
@@ -70,6 +90,9 @@ class Dataset:
 
     def with_examples(self, examples: Sequence[Example]) -> "Dataset":
         return dataclasses.replace(self, examples=examples)
+
+    def where(self, marks: Iterable[bool]) -> "Dataset":
+        return self.with_examples(list(itertools.compress(self.examples, marks)))
 
 
 class Faults:

@@ -1,11 +1,11 @@
 """Opens what `--data` names, and reads its splits."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from encoder_jax import paths
+from encoder_jax.data.holdout import held_out
 from encoder_jax.data.labelled import files, race
 from encoder_jax.data.labelled.benchmarks import RANKING, TaskSpec
 from encoder_jax.data.labelled.cells import BadRow, to_example
@@ -152,22 +152,10 @@ def partial_input(dataset: Dataset, only: str) -> Dataset:
 
 def cut(dataset: Dataset, share: float, purpose: str) -> tuple[Dataset, Dataset]:
     """The rest, and about `share` of the examples. Those that share a text stay together."""
-    groups: dict[str, list[int]] = {}
-    for index, example in enumerate(dataset.examples):
-        texts = example.texts[1:] if dataset.task.kind == "span" else example.texts
-        shared = texts if any(texts) else sorted(example.options)
-        groups.setdefault(paths.fingerprint([purpose, shared]), []).append(index)
-    held: set[int] = set()
-    names = dataset.label_names
-    left = collections.Counter(name for example in dataset.examples for name in names(example))
-    for key in sorted(groups)[:-1]:
-        taken = collections.Counter(n for i in groups[key] for n in names(dataset.examples[i]))
-        if any(count == left[name] for name, count in taken.items()):
-            continue  # The last examples of a label stay where they can teach it.
-        left.subtract(taken)
-        held.update(groups[key])
-        if len(held) >= share * len(dataset.examples):
-            break
+    span, examples = dataset.task.kind == "span", dataset.examples
+    inputs = ((e.texts[1:] if span else e.texts, sorted(e.options)) for e in examples)
+    ranks = [paths.fingerprint([purpose, texts if any(texts) else own]) for texts, own in inputs]
+    held = held_out(dataset.contents, ranks, share, list(map(dataset.label_names, examples)))
     if not held:
         raise UserError(f"{dataset.name} has too few different texts to keep some for {purpose}.")
     rest = [example for i, example in enumerate(dataset.examples) if i not in held]

@@ -10,6 +10,7 @@ from encoder_jax.hub.family import (
     activation,
     activation_name,
     sequence_heads,
+    with_usual_names,
 )
 from encoder_jax.model import EncoderConfig
 
@@ -24,6 +25,7 @@ _KEYS = {
 
 
 def _read(config: Json) -> EncoderConfig:
+    config = with_usual_names(config, {k: v for k, v in _KEYS.items() if k != "mlp_width"})
     return EncoderConfig(
         family="distilbert",
         token_types=0,

@@ -11,6 +11,7 @@ from encoder_jax.hub.family import (
     activation,
     activation_name,
     expect,
+    with_usual_names,
 )
 from encoder_jax.model import EncoderConfig
 
@@ -24,6 +25,7 @@ _KEYS = {
 
 
 def _read(config: Json) -> EncoderConfig:
+    config = with_usual_names(config, _KEYS)
     expect(
         config,
         scale_attn_weights=True,

@@ -29,6 +29,7 @@ def _read(config: Json) -> EncoderConfig:
         rope_scaling=None,
     )
     shape = common_shape(config)
+    expect(config, head_dim=shape["width"] // shape["heads"])
     every = _global_every(config, shape["layers"])
     # The twin's window counts the token itself; the encoder's does not.
     radius = (config.get("sliding_window") or config.get("local_attention", 128) // 2) - causal
@@ -70,8 +71,11 @@ def _global_every(config: Json, layers: int) -> int:
 
 
 def _theta(config: Json, kind: str, default: float) -> float:
-    rope = (config.get("rope_parameters") or {}).get(kind) or {}
-    expect(rope, rope_type="default")
+    by_layer = config.get("rope_parameters") or {}
+    if by_layer.keys() - {"full_attention", "sliding_attention"}:
+        raise UserError("rope_parameters is supported only with an entry for each type of layer.")
+    rope = by_layer.get(kind) or {}
+    expect(rope, rope_type="default", type="default", partial_rotary_factor=1.0)
     return float(rope.get("rope_theta", default))
 
 
