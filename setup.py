@@ -15,7 +15,8 @@ setup(
     package_data={
         "encoder_jax": ["py.typed"],
         "encoder_jax.study": ["*.json"],
-        "encoder_jax.tpu": ["*.txt", "*.sh"],
+        "encoder_jax.tpu": ["*.txt"],
+        "encoder_jax.tpu.launch": ["*.sh"],
     },
     entry_points={"console_scripts": ["encoder-jax = encoder_jax.cli.main:main"]},
     # `make test-oldest` tries the lower bounds. The upper ones are where an API may next break.

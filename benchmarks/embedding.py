@@ -76,9 +76,9 @@ def timed(contender: Callable[[str], Embed], dtype: str, texts: list[str]) -> tu
 
 
 def main() -> None:
-    from encoder_jax.data.labelled.benchmarks import find_task
-    from encoder_jax.data.labelled.source import Source
-    from encoder_jax.data.passages import Passages
+    from encoder_jax.datasets.benchmarks import find_task
+    from encoder_jax.datasets.passages import Passages
+    from encoder_jax.datasets.source import LabelledSource
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=800)
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
     flags = parser.parse_args()
-    pairs = Source(find_task("sts"), flags.data / "stsbenchmark").read("dev").examples
+    pairs = LabelledSource(find_task("sts"), flags.data / "stsbenchmark").read("dev").examples
     corpora = {
         "abstracts": ([p.text for p in Passages(flags.data / "beir/scifact")], flags.abstracts),
         "sentences": ([text for pair in pairs for text in pair.texts], flags.sentences),

@@ -31,8 +31,8 @@ def ours(task: str, data: str, dtype: str, steps: int) -> float:
 
 
 def pytorch(task: str, data: str, dtype: str, steps: int) -> float:
-    from encoder_jax.data.labelled.benchmarks import find_task
-    from encoder_jax.data.labelled.source import Source
+    from encoder_jax.datasets.benchmarks import find_task
+    from encoder_jax.datasets.source import LabelledSource
     from encoder_jax.runtime import keep_freed_memory
 
     keep_freed_memory()
@@ -44,7 +44,11 @@ def pytorch(task: str, data: str, dtype: str, steps: int) -> float:
         MODEL, attention_probs_dropout_prob=0.0
     ).train()
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
-    dataset, rng, batches = Source(find_task(task), data).read("train"), random.Random(0), []
+    dataset, rng, batches = (
+        LabelledSource(find_task(task), data).read("train"),
+        random.Random(0),
+        [],
+    )
     for _ in range(steps + 5):
         chosen = rng.sample(dataset.examples, BATCH)
         columns = map(list, zip(*(example.texts for example in chosen), strict=True))

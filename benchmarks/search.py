@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import encoder_jax
-from encoder_jax.data.passages import Passages
+from encoder_jax.datasets.passages import Passages
 from encoder_jax.retrieval import index
 
 WORDS, QUERY_WORDS, FROM_EACH, QUERIES = 40, 12, 30, 500

@@ -19,7 +19,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 import jax
 
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.tpu import compiling, hlo, planning
 from encoder_jax.tpu.slices import parse_slice
 

@@ -7,10 +7,10 @@ from encoder_jax.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from encoder_jax.config.presets import preset
-    from encoder_jax.data.labelled.source import Reading
-    from encoder_jax.evaluation.auditing import audit
+    from encoder_jax.datasets.source import Reading
+    from encoder_jax.evaluation.audit.auditing import audit
     from encoder_jax.evaluation.evaluating import evaluate
-    from encoder_jax.finetuning.suites import finetune
+    from encoder_jax.finetuning.api import finetune
     from encoder_jax.inference.model import Model, load
     from encoder_jax.retrieval.index import Index, index
     from encoder_jax.retrieval.mining import mine

@@ -11,7 +11,7 @@ import json
 import tempfile
 
 from encoder_jax import paths, runtime
-from encoder_jax.data.labelled.source import cut
+from encoder_jax.datasets.source import cut
 from encoder_jax.study import standard
 from encoder_jax.study.evaluations import Subject
 

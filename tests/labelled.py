@@ -3,8 +3,8 @@
 import json
 import random
 
-from encoder_jax.data.labelled.benchmarks import find_task
-from encoder_jax.data.labelled.source import Reading, Source
+from encoder_jax.datasets.benchmarks import find_task
+from encoder_jax.datasets.source import LabelledSource, Reading
 
 ANIMALS = ["cat", "dog", "cow", "owl"]
 PLACES = ["garden", "forest", "village", "meadow"]
@@ -64,7 +64,7 @@ def unseen(kind, count, seed=1):
 
 
 def read(path, task="classification", split=None, **reading):
-    return Source(find_task(task), path, Reading(**reading)).read(split)
+    return LabelledSource(find_task(task), path, Reading(**reading)).read(split)
 
 
 def contents(path, task="classification", split=None, **reading):

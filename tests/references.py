@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from encoder_jax import UserError, downloads, paths
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from support import documents
 
@@ -14,7 +14,7 @@ transformers = pytest.importorskip("transformers")
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-TOKENIZER = train_tokenizer(documents(50), TokenizerConfig(vocab_size=130))
+TOKENIZER = train_tokenizer(documents(50), TokenizerConfig.of(vocab_size=130))
 TEXTS = [
     ("The cat purrs.", "The quiet dog barks in the garden."),
     ("The owl hoots in the forest. " * 4, "Hungry frog."),

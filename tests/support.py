@@ -16,14 +16,14 @@ import numpy as np
 import encoder_jax
 from encoder_jax import paths
 from encoder_jax.batch import Vocabulary
+from encoder_jax.checkpoint import checkpoints
 from encoder_jax.cli import main
 from encoder_jax.config import presets
 from encoder_jax.data import packing, store
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import word_piece_backend
 from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Blueprint
-from encoder_jax.training import checkpoints
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.loading import word_piece_backend
 
 ROOT = Path(__file__).parents[1]
 MICRO = str(Path(__file__).with_name("micro.py"))
@@ -62,7 +62,7 @@ _PLACES = ["garden", "forest", "village", "meadow", "café", "mountains", "river
 
 
 def small(block="bert", **changes):
-    return EncoderConfig(**SMALL | BLOCKS[block] | changes)
+    return EncoderConfig.of(**{"dtype": "float32"} | SMALL | BLOCKS[block] | changes)
 
 
 def documents(count, seed=0):

@@ -8,7 +8,7 @@ import pytest
 
 import encoder_jax
 from encoder_jax import UserError, downloads
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.model import EncoderConfig
 from encoder_jax.objectives import CausalLM, MaskedLM, ObjectiveConfig
 
@@ -27,9 +27,9 @@ def test_links():
 
 @pytest.mark.parametrize(("layers", "width", "length"), [(4, 256, 128), (12, 768, 512)])
 def test_the_cost_of_a_target(layers, width, length):
-    shape = EncoderConfig(layers=layers, width=width, heads=width // 64, mlp_width=4 * width)
+    shape = EncoderConfig.of(layers=layers, width=width, heads=width // 64, mlp_width=4 * width)
     causal, masked = (
-        kind(ObjectiveConfig(), shape, VOCABULARY).flops(length) for kind in (CausalLM, MaskedLM)
+        kind(ObjectiveConfig.of(), shape, VOCABULARY).flops(length) for kind in (CausalLM, MaskedLM)
     )
     row = f"length {length} | {causal / masked:.1f}× | {masked / causal / 0.15:.1f}× |"
     assert row in (ROOT / "docs/ideas.md").read_text()

@@ -4,7 +4,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from encoder_jax.tpu import bundle
+from encoder_jax.tpu.launch import bundle
 
 from support import ROOT
 

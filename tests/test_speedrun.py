@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from encoder_jax.data.labelled.benchmarks import find_task
-from encoder_jax.data.labelled.source import Source
+from encoder_jax.datasets.benchmarks import find_task
+from encoder_jax.datasets.source import LabelledSource
 from encoder_jax.errors import Diverged, UserError
 
 from labelled import write
@@ -68,7 +68,7 @@ def test_no_phrase_of_a_held_out_sentence_is_trained_on(module, tmp_path):
     for name, texts in splits.items():
         rows = [{"sentence": text, "label": i % 2} for i, text in enumerate(texts)]
         write(tmp_path / f"{name}.jsonl", rows)
-    source = Source(find_task("sst2"), tmp_path)
+    source = LabelledSource(find_task("sst2"), tmp_path)
     train, held = module("scoring").without_shared_phrases(*map(source.read, splits))
     assert [example.texts[0] for example in train.examples] == splits["train"][1:]
     assert [example.texts[0] for example in held.examples] == [sentence]

@@ -33,7 +33,7 @@ def run(flags: argparse.Namespace) -> None:
 
     runtime.keep_freed_memory()
     leads = shared.join_hosts(flags)
-    from encoder_jax.evaluation.auditing import audit
+    from encoder_jax.evaluation.audit.auditing import audit
 
     result = audit(
         embedders.opened_model(flags, flags.data),

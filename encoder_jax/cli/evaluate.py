@@ -30,7 +30,7 @@ def run(flags: argparse.Namespace) -> None:
 
     runtime.keep_freed_memory()
     leads = shared.join_hosts(flags)
-    from encoder_jax.data.labelled.benchmarks import find_task
+    from encoder_jax.datasets.benchmarks import find_task
     from encoder_jax.evaluation.evaluating import evaluate
 
     if find_task(flags.task).name not in _EMBEDDING and (given := embedders.changes(flags)):

@@ -43,7 +43,7 @@ def run(flags: argparse.Namespace) -> None:
 
     config = presets.overridden(presets.preset(flags.config), flags.overrides, presets.FINETUNE)
     leads = shared.join_hosts(flags)
-    from encoder_jax.finetuning.suites import finetune
+    from encoder_jax.finetuning.api import finetune
 
     result = finetune(
         flags.model,

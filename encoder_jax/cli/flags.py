@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from encoder_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from encoder_jax.config.schema import RunConfig
+    from encoder_jax.config.pretrain import RunConfig
 
 
 def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -94,7 +94,7 @@ def positive(text: str) -> int:
 
 def read_config(flags: argparse.Namespace) -> "RunConfig":
     from encoder_jax.config import presets
-    from encoder_jax.config.schema import RunConfig
+    from encoder_jax.config.pretrain import RunConfig
 
     return RunConfig.of(presets.overridden(presets.preset(flags.config), flags.overrides))
 
@@ -137,9 +137,8 @@ def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> N
 def join_hosts(flags: argparse.Namespace) -> bool:
     """Returns whether this host is the one that prints."""
     from encoder_jax import runtime
-    from encoder_jax.training import hosts
 
-    hosts.join(flags.coordinator, flags.hosts, flags.host_index, flags.host_timeout)
+    runtime.join_hosts(flags.coordinator, flags.hosts, flags.host_index, flags.host_timeout)
     leads = runtime.current_hosts().leads
     if not leads:
         runtime.log.setLevel(logging.WARNING)

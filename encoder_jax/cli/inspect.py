@@ -31,7 +31,7 @@ def run(flags: argparse.Namespace) -> None:
     import jax
 
     from encoder_jax import paths, runtime
-    from encoder_jax.data.tokenizer_files import load_tokenizer
+    from encoder_jax.tokenizer.loading import load_tokenizer
     from encoder_jax.training.pretraining import plan_job
     from encoder_jax.training.step import corrupt, row_keys
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from encoder_jax.cli import flags as shared
 
 if TYPE_CHECKING:
-    from encoder_jax.data.labelled.source import Reading
+    from encoder_jax.datasets.source import Reading
 
 _NOT_SHARES = ("rmse", "median_rank", "mean_pieces")
 
@@ -56,7 +56,7 @@ def add_reading(parser: argparse.ArgumentParser, pairs_only: bool = False) -> No
 
 
 def reading(flags: argparse.Namespace) -> "Reading":
-    from encoder_jax.data.labelled.source import Reading
+    from encoder_jax.datasets.source import Reading
 
     columns = flags.text_column, flags.label_column, flags.option_column
     return Reading(*columns, not flags.no_header, flags.skip_bad_rows, flags.only)

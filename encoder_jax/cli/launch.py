@@ -17,9 +17,9 @@ from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from encoder_jax.config.schema import RunConfig
-    from encoder_jax.tpu.bundle import Job
-    from encoder_jax.tpu.gcloud import Place
+    from encoder_jax.config.pretrain import RunConfig
+    from encoder_jax.tpu.launch.bundle import Job
+    from encoder_jax.tpu.launch.gcloud import Place
     from encoder_jax.tpu.slices import Slice
 
 # Passed on to `queued-resources create` under the same names.
@@ -71,9 +71,9 @@ def run(flags: argparse.Namespace) -> None:
 
 def _launch(flags: argparse.Namespace) -> None:
     from encoder_jax.cli import launch_jobs
-    from encoder_jax.tpu import preflight
-    from encoder_jax.tpu.launcher import Launch
-    from encoder_jax.tpu.queueing import Request
+    from encoder_jax.tpu.launch import preflight
+    from encoder_jax.tpu.launch.launcher import Launch
+    from encoder_jax.tpu.launch.queueing import Request
 
     needed = "benchmarks" if flags.study else "config", "data", "workdir"
     if missing := [_flag(name) for name in needed if not getattr(flags, name)]:
@@ -109,7 +109,7 @@ def _launch(flags: argparse.Namespace) -> None:
 
 def _place(flags: argparse.Namespace) -> "Place":
     from encoder_jax import paths
-    from encoder_jax.tpu import gcloud
+    from encoder_jax.tpu.launch import gcloud
 
     name = flags.attach or flags.name or ""
     if not name and flags.workdir:
@@ -137,7 +137,7 @@ def _place(flags: argparse.Namespace) -> "Place":
 
 
 def _slice(flags: argparse.Namespace, config: "RunConfig", place: "Place") -> "Slice":
-    from encoder_jax.tpu import gcloud, queueing
+    from encoder_jax.tpu.launch import gcloud, queueing
     from encoder_jax.tpu.slices import parse_slice
 
     if flags.attach and not flags.dry_run:
@@ -158,7 +158,7 @@ def _slice(flags: argparse.Namespace, config: "RunConfig", place: "Place") -> "S
 
 
 def _manage(flags: argparse.Namespace) -> None:
-    from encoder_jax.tpu import manage
+    from encoder_jax.tpu.launch import manage
 
     place = _place(flags)
     if not place.name and flags.action != "status":

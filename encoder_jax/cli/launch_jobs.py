@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from encoder_jax import paths
 from encoder_jax.cli import flags as shared
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.errors import UserError
-from encoder_jax.tpu import preflight, user_files
-from encoder_jax.tpu.bundle import Job
+from encoder_jax.tpu.launch import preflight, user_files
+from encoder_jax.tpu.launch.bundle import Job
 
 
 class Work(NamedTuple):

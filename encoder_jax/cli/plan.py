@@ -12,7 +12,7 @@ from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from encoder_jax.config.schema import RunConfig
+    from encoder_jax.config.pretrain import RunConfig
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,8 @@ def run(flags: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # Otherwise libtpu would go looking for chips.
     from encoder_jax.data.prepare import is_store
     from encoder_jax.data.store import TokenStore
-    from encoder_jax.data.tokenizer_files import load_tokenizer
     from encoder_jax.runtime import log
+    from encoder_jax.tokenizer.loading import load_tokenizer
     from encoder_jax.tpu.compiling import compiler_available
     from encoder_jax.tpu.planning import plan
     from encoder_jax.tpu.slices import parse_slice

@@ -61,7 +61,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from encoder_jax.data.prompts import read_prompts
+    from encoder_jax.datasets.prompts import read_prompts
 
     records = [{"text": text} for text in flags.texts] + (
         read_prompts(flags.input, flags.text_column) if flags.input else []

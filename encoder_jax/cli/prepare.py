@@ -23,7 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from encoder_jax import paths, runtime
     from encoder_jax.data.prepare import is_store, prepare
-    from encoder_jax.data.tokenizer_files import load_tokenizer
+    from encoder_jax.tokenizer.loading import load_tokenizer
 
     config = shared.read_config(flags)
     leads = shared.join_hosts(flags)

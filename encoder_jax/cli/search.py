@@ -30,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from encoder_jax.data.prompts import read_prompts
+    from encoder_jax.datasets.prompts import read_prompts
 
     columns = [flags.text_column] if flags.text_column else []
     more = read_prompts(flags.input, columns) if flags.input else []

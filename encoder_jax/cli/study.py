@@ -70,8 +70,8 @@ def run(flags: argparse.Namespace) -> None:
 
 def _selection(flags: argparse.Namespace, study: "Study") -> Callable[["Run"], bool]:
     """Every run needs its arm's search. Arms need nothing of each other, so shards are arms."""
-    from encoder_jax.settings import require
     from encoder_jax.study.definition import CONTROL
+    from encoder_jax.validation import require
 
     budgets, (index, count) = flags.budget or list(study.budgets), flags.shard
     for name in budgets:

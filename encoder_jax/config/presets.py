@@ -6,14 +6,14 @@ import copy
 import functools
 import json
 import os
-import pathlib
 import traceback
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from encoder_jax import paths, settings
+from encoder_jax import paths, validation
+from encoder_jax.defaults import FOLDER
 from encoder_jax.errors import UserError
 
 # Settings, a preset's name or a file.
@@ -22,9 +22,6 @@ Given: TypeAlias = ConfigDict | Mapping[str, Any] | paths.PathLike
 BUDGETS = ("steps", "tokens", "flops", "epochs")
 FINETUNE = "finetune"
 TUNING = (FINETUNE, "bge", "e5", "gte")
-_PACKAGE = pathlib.Path(__file__).parents[1]
-# A wheel carries the presets inside the package. A checkout has them beside it.
-FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 class Config(ConfigDict):
@@ -82,7 +79,7 @@ def with_defaults(config: Given, defaults: str = "default") -> dict[str, Any]:
     """A preset, file or settings as nested plain values. `defaults` supplies what is not set."""
     config = preset(config) if isinstance(config, str | os.PathLike) else config
     values = config.to_dict() if isinstance(config, ConfigDict) else config
-    return changed(preset(defaults).to_dict(), settings.flatten(values))
+    return changed(preset(defaults).to_dict(), validation.flatten(values))
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,10 +87,10 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     values = copy.deepcopy(dict(values))
     if _budget(changes):
         values |= {key: 0 for key in BUDGETS if key in values}
-    known = settings.flatten(values)
+    known = validation.flatten(values)
     for key, value in changes.items():
         if key not in known and not key.startswith("objective.options."):
-            raise settings.unknown(key, known)
+            raise validation.unknown(key, known)
         *sections, leaf = key.split(".")
         functools.reduce(lambda section, name: section.setdefault(name, {}), sections, values)[
             leaf
@@ -106,7 +103,7 @@ def overridden(
 ) -> dict[str, Any]:
     """Applies overrides as they were typed, reading each by the type of the value it replaces."""
     values = with_defaults(config, defaults)
-    current = settings.flatten(values)
+    current = validation.flatten(values)
     changes = {key: _parse(text, current.get(key)) for key, text in overrides.items()}
     return changed(values, changes)
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import IO, Literal
 
 from encoder_jax import paths
-from encoder_jax.data import text
-from encoder_jax.data.records import Lines, checked_text, find_field, json_records, parquet_records
+from encoder_jax.defaults import Section
 from encoder_jax.errors import UserError
-from encoder_jax.settings import require
+from encoder_jax.files import text
+from encoder_jax.files.records import Lines, checked_text, find_field, json_records, parquet_records
+from encoder_jax.validation import require
 
 TEXT_SUFFIXES = (".txt", ".text", ".md")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -18,12 +19,14 @@ _LINES_TO_FIND_A_BLANK = 1000
 
 
 @dataclasses.dataclass(frozen=True)
-class DataConfig:
+class DataConfig(Section):
     """configs/default.py describes each field."""
 
-    text_field: str = "text"
-    documents: Literal["auto", "paragraph", "line", "file"] = "auto"
-    holdout: float = 0.01
+    section = "data"
+
+    text_field: str
+    documents: Literal["auto", "paragraph", "line", "file"]
+    holdout: float
 
     def __post_init__(self) -> None:
         require(0 <= self.holdout <= 0.5, "data.holdout", self.holdout, "between 0 and 0.5")

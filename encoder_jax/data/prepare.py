@@ -17,11 +17,11 @@ from encoder_jax.data.corpus import Shard, Source, open_corpora
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.sampling import is_held_out, sample
 from encoder_jax.data.store import Piece, TokenStore
-from encoder_jax.data.tokenizer import Readability, Tokenizer
-from encoder_jax.data.tokenizer_files import load_tokenizer
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import ALONE, Hosts, log, progress_bar, wait_for_file
+from encoder_jax.tokenizer.core import Readability, Tokenizer
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 PART_ENTRIES = 2**23  # What a worker holds before it writes, and so the most that a crash loses.
 CHUNK_CHARACTERS = 2**19

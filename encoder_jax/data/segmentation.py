@@ -6,8 +6,8 @@ import regex
 from encoder_jax import words
 from encoder_jax.data import packing
 from encoder_jax.data.store import FIRST_TOKEN, Stream, TokenStore, token_ids
-from encoder_jax.data.tokenizer import Tokenizer
 from encoder_jax.errors import UserError
+from encoder_jax.tokenizer.core import Tokenizer
 
 _WINDOWS, _WINDOW_ENTRIES = 64, 256
 _TOLERATED = 0.05  # Of the characters: a name or a quotation in another script does no harm.

@@ -11,8 +11,8 @@ from typing import Any
 from encoder_jax import paths
 from encoder_jax.data.corpus import Shard, Source, describe_files, find_files, read_files
 from encoder_jax.data.documents import DataConfig
-from encoder_jax.data.records import find_field
 from encoder_jax.errors import UserError
+from encoder_jax.files.records import find_field
 from encoder_jax.runtime import log, native_stderr_silenced
 
 with native_stderr_silenced():
@@ -80,7 +80,7 @@ def add_file_task(
     name: str, path: paths.PathLike, preprocessors: Sequence[Any] = (), **settings: Any
 ) -> seqio.Task:
     """Registers a Task over a file, folder or glob. `settings` are those of `config.data`."""
-    source = FileSource(str(path), DataConfig(**settings))
+    source = FileSource(str(path), DataConfig.of(**settings))
     return seqio.TaskRegistry.add(
         name, source=source, preprocessors=preprocessors, output_features={}
     )
@@ -141,7 +141,7 @@ def _task_for_dataset(name: str, config: DataConfig) -> seqio.Task:
     family = re.split("[/:]", name)[0]
     default, field = STANDARD_TASKS.get(family, (name, config.text_field))
     name = default if name == family else name
-    field = field if config.text_field == DataConfig.text_field else config.text_field
+    field = field if config.text_field == DataConfig.of().text_field else config.text_field
     dataset, _, version = built_dataset(name).info.full_name.rpartition("/")
     return tfds_task(re.sub(r"\W", "_", dataset), f"{dataset}:{version}", field)
 

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 FORMAT, FORMAT_VERSION = "encoder_jax token store", 1
 MANIFEST = "store.json"

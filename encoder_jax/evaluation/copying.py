@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from encoder_jax.data.sequences import Template, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model
+from encoder_jax.tokenizer.inputs import Template, counting_losses
 
 
 class Repeat(NamedTuple):

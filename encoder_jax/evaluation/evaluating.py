@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from encoder_jax import paths, runtime
-from encoder_jax.data.judged import JudgedSource
-from encoder_jax.data.labelled.benchmarks import RANKING, TaskSpec, find_task
-from encoder_jax.data.labelled.examples import Dataset, Example
-from encoder_jax.data.labelled.source import Reading, Source
-from encoder_jax.data.overlap import Overlap, Seen
+from encoder_jax.datasets.benchmarks import RANKING, TaskSpec, find_task
+from encoder_jax.datasets.examples import Dataset, LabelledExample
+from encoder_jax.datasets.overlap import Overlap, Seen
+from encoder_jax.datasets.retrieval import RetrievalSource
+from encoder_jax.datasets.source import LabelledSource, Reading
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching, metrics, ranking
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra
 from encoder_jax.runtime import log
-from encoder_jax.settings import require
+from encoder_jax.validation import require
 
 _KIND_BY_LOSS = {"softmax": "classification", "sigmoid": "multilabel", "squared": "regression"}
 
@@ -45,13 +45,13 @@ def evaluate(
         require(depth >= 1, "depth", depth, "at least 1")
         extra.require()
         file = paths.new_file(run_file) if run_file else None
-        judged = JudgedSource(data, reading).read(split)
+        judged = RetrievalSource(data, reading).read(split)
         model, second = as_model(model), as_model(reranker) if reranker else None
         first, second = (None, model) if spec.kind == "reranking" else (model, second)
         seen = Seen(np.concatenate([own.seen.hashes for own in (first, second) if own]))
         overlap = judged.overlap(seen, include_seen)
         return {"task": spec.name, **ranking.report(judged, first, second, depth, file, overlap)}
-    source = Source(spec, data, reading)  # A wrong path is refused before any download.
+    source = LabelledSource(spec, data, reading)  # A wrong path is refused before any download.
     model = as_model(model)
     source.task = as_predicted(spec, model)
     dataset = source.read(split)
@@ -124,7 +124,7 @@ def predict(model: Model, dataset: Dataset) -> list[Any]:
         table = matching.translation(head.labels, dataset, "the model's")
     threshold = _threshold(model, dataset) if kind == "span" else None
 
-    def run(examples: Sequence[Example]) -> list[Any]:
+    def run(examples: Sequence[LabelledExample]) -> list[Any]:
         texts: Any = [e.texts if len(e.texts) > 1 else e.texts[0] for e in examples]
         match kind:
             case "classification":
@@ -164,7 +164,7 @@ def _threshold(model: Model, dataset: Dataset) -> float | None:
 def best_threshold(model: Model, dataset: Dataset) -> tuple[float, float]:
     """The no-answer threshold with the highest F1 on `dataset`, and that F1."""
 
-    def run(examples: Sequence[Example]) -> list[Any]:
+    def run(examples: Sequence[LabelledExample]) -> list[Any]:
         pairs: Any = [example.texts for example in examples]
         return list(map(dataclasses.astuple, model.answer_each(pairs, threshold=np.inf)))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
-from encoder_jax.data.labelled.benchmarks import GLUE
+from encoder_jax.datasets.benchmarks import GLUE
 
 MISMATCHED = "mnli_mismatched"
 

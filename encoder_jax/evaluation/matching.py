@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from encoder_jax.data.labelled import labels
-from encoder_jax.data.labelled.examples import Dataset, Faults
+from encoder_jax.datasets import labels
+from encoder_jax.datasets.examples import Dataset, Faults
 from encoder_jax.runtime import log
 
 

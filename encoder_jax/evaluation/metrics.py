@@ -14,8 +14,8 @@ import sklearn.metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from encoder_jax import words
-from encoder_jax.data.labelled import labels
-from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.datasets import labels
+from encoder_jax.datasets.examples import Dataset
 
 Scores = dict[str, float]
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -10,10 +10,11 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.sequences import Template, counting_losses
+from encoder_jax.datasets.examples import Dataset
 from encoder_jax.evaluation import metrics
 from encoder_jax.inference.runner import Runner
+from encoder_jax.model.pooling import pool_spans
+from encoder_jax.tokenizer.inputs import Template, counting_losses
 
 KINDS = ("tagging", "classification", "regression")
 POOLINGS = ("mean", "first", "last")
@@ -38,15 +39,11 @@ class Features:
         layers = tuple(range(runner.architecture.encoder.layers + 1))
         found = {i: np.array(x[:, kept[i]]) for i, x in runner.encode(sequences, layers)}
         self.outputs = np.concatenate([found.pop(i) for i in range(len(sequences))], axis=1)
-        self.starts, self.sizes = np.cumsum(sizes) - sizes, sizes
+        self.sizes = sizes
 
     def vectors(self, layer: int, pooling: str) -> np.ndarray:
         """One for each word, text or pair. The texts of a pair are encoded apart."""
-        if pooling == "mean":
-            x = np.add.reduceat(self.outputs[layer], self.starts)
-            x /= self.sizes[:, None]
-        else:
-            x = self.outputs[layer, self.starts + (self.sizes - 1) * (pooling == "last")]
+        x = pool_spans(self.outputs[layer], self.sizes, pooling)
         if self.tagging or len(self.dataset.examples[0].texts) == 1:
             return x
         return np.concatenate([abs(x[::2] - x[1::2]), x[::2] * x[1::2]], axis=1)

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from encoder_jax import paths, runtime
-from encoder_jax.data.judged import Judged
-from encoder_jax.data.overlap import Overlap
+from encoder_jax.datasets.overlap import Overlap
+from encoder_jax.datasets.retrieval import RetrievalData
 from encoder_jax.inference.model import Model
 from encoder_jax.retrieval import ranking
 from encoder_jax.retrieval.ranking import Ranking
@@ -18,7 +18,7 @@ Run = Mapping[str, Mapping[str, float]]  # For each query's id, each passage's s
 
 
 def report(
-    judged: Judged,
+    judged: RetrievalData,
     embedder: Model | None,
     reranker: Model | None,
     depth: int,
@@ -51,7 +51,7 @@ def report(
     return result | {"metrics": scores(judged, run)}
 
 
-def scores(judged: Judged, run: Run) -> dict[str, float]:
+def scores(judged: RetrievalData, run: Run) -> dict[str, float]:
     """A query for which nothing was found scores 0."""
     import ir_measures
 
@@ -61,7 +61,7 @@ def scores(judged: Judged, run: Run) -> dict[str, float]:
     return {name: float(values[measure]) for name, measure in measures.items()}
 
 
-def _without_itself(judged: Judged, rankings: Sequence[Ranking], kept: int) -> list[Ranking]:
+def _without_itself(judged: RetrievalData, rankings: Sequence[Ranking], kept: int) -> list[Ranking]:
     """In ArguAna and Quora, each query is also in the corpus, under the same id."""
     keys = list(judged.passages)
     return [
@@ -75,7 +75,7 @@ def _joined(head: Ranking, tail: Ranking) -> Ranking:
     return head + [(index, head[-1][1] - place) for place, (index, _) in enumerate(tail, 1)]
 
 
-def _as_run(judged: Judged, rankings: Sequence[Ranking]) -> Run:
+def _as_run(judged: RetrievalData, rankings: Sequence[Ranking]) -> Run:
     keys = list(judged.passages)
     return {
         query: {keys[index]: score for index, score in own}

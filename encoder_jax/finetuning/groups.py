@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from encoder_jax.batch import Inputs
-from encoder_jax.data.sequences import Template, Tokens, place
 from encoder_jax.data.shuffle import shuffled
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import log
 from encoder_jax.tasks.contrastive import ABSENT, GroupBatch, GroupShape
+from encoder_jax.tokenizer.inputs import Template, Tokens, place
 
 Groups = Mapping[str, tuple[Sequence[str], Sequence[str]]]  # A query's positives and negatives.
 _ROW_STEP, _SHORTEST_CROP, _BLOCK = 8, 8, 4096

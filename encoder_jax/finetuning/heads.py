@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from encoder_jax import tasks
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.labelled.labels import label_key
-from encoder_jax.data.sequences import Template, Tokens
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.examples import Dataset
+from encoder_jax.datasets.labels import label_key
 from encoder_jax.errors import UserError
 from encoder_jax.hub.families import family_of
 from encoder_jax.hub.importing import stock_head
@@ -21,8 +20,9 @@ from encoder_jax.inference.runner import Runner
 from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.network import Architecture, Blueprint, Params
 from encoder_jax.runtime import log
-from encoder_jax.settings import require
 from encoder_jax.tasks import Item, Task
+from encoder_jax.tokenizer.inputs import Template, Tokens
+from encoder_jax.validation import require
 
 MAX_FEATURE_BYTES = 2**33
 

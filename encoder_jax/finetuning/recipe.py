@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 from jax.sharding import Mesh
 
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import TaskSpec
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import TaskSpec
 from encoder_jax.objectives.trainable import Trainable
-from encoder_jax.settings import require
 from encoder_jax.training.loop import Feed
 from encoder_jax.training.phases import Stage
+from encoder_jax.validation import require
 
 _LONGEST_INPUT = 512
 _EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 4, 20, 400

@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from encoder_jax import paths, runtime
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import TaskSpec
-from encoder_jax.data.overlap import Overlap, Seen
-from encoder_jax.data.sequences import counting_losses
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.checkpoint.run_folder import RunFolder, with_dtype
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import TaskSpec
+from encoder_jax.datasets.overlap import Overlap, Seen
 from encoder_jax.finetuning import heads, recipe
 from encoder_jax.finetuning.recipe import Prepared
 from encoder_jax.runtime import Hosts, log
-from encoder_jax.training import checkpoints, loop
+from encoder_jax.tokenizer.inputs import counting_losses
+from encoder_jax.training import loop
 from encoder_jax.training.continuing import Origin
 from encoder_jax.training.mesh import create_mesh
-from encoder_jax.training.run_folder import RunFolder, with_dtype
 
 
 class Tuning(abc.ABC):

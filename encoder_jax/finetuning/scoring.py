@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.overlap import Overlap
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.checkpoint.loading import open_run
+from encoder_jax.checkpoint.run_folder import RunFolder
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.overlap import Overlap
 from encoder_jax.evaluation import evaluating, metrics
 from encoder_jax.finetuning.splits import Splits
 from encoder_jax.inference.model import Model
-from encoder_jax.training import checkpoints
-from encoder_jax.training.run_folder import RunFolder
-from encoder_jax.training.saved import open_run
 
 
 def score_run(

@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any
 
 from encoder_jax import paths
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import KINDS, TaskSpec
-from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.labelled.source import Reading, Source, cut
-from encoder_jax.data.overlap import Seen
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import KINDS, TaskSpec
+from encoder_jax.datasets.examples import Dataset
+from encoder_jax.datasets.overlap import Seen
+from encoder_jax.datasets.source import LabelledSource, Reading, cut
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching
 
@@ -54,9 +54,9 @@ def read_splits(
         raise UserError(f"{task.name} is zero-shot. Use `evaluate` on a pretrained model.")
     if task.name == "sts":
         raise UserError("sts scores an embedder. Train with --task embedding, or regression.")
-    source = Source(task, data, reading)
+    source = LabelledSource(task, data, reading)
     train = source.read("train")
-    whole, scored = train, Source(train.task, eval_data or data, reading)
+    whole, scored = train, LabelledSource(train.task, eval_data or data, reading)
     if eval_data or split or scored.reported_split():
         reported = {"": scored.read(split)}
         if not split and task.name == "mnli" and scored.has("dev_mismatched"):

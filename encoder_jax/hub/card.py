@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import encoder_jax
-from encoder_jax import settings
+from encoder_jax import validation
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.model import cost
 from encoder_jax.model.network import Architecture, Blueprint
@@ -60,7 +60,7 @@ def model_card(model: Pretrained, architecture: Architecture, class_name: str) -
             rows["Scores"] = f"{scores}, on {result['examples']:,} examples{_overlap(result)}"
     elif facts:
         run, progress = facts["run"], facts["progress"]
-        first, phases = facts["objective"]["name"], map(settings.flatten, facts["phases"])
+        first, phases = facts["objective"]["name"], map(validation.flatten, facts["phases"])
         later = [phase["objective.name"] for phase in phases if "objective.name" in phase]
         public = re.fullmatch(r"tfds:[\w/.:-]+|seqio:\w+", run["source"])
         rows |= {

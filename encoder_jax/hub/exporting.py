@@ -7,8 +7,6 @@ import numpy as np
 import safetensors.numpy
 
 from encoder_jax import __version__, paths
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_settings import with_prefix_space
 from encoder_jax.errors import UserError
 from encoder_jax.hub.card import model_card
 from encoder_jax.hub.families import family_of
@@ -27,6 +25,8 @@ from encoder_jax.hub.sentence_transformers import RAW_SCORES, write_embedder
 from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.network import Architecture
 from encoder_jax.runtime import log
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.settings import with_prefix_space
 
 _POSITIONS = "encoder/embeddings/positions"
 

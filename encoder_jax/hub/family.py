@@ -38,11 +38,35 @@ class Family:
     backbone: Names
     language: Callable[[Json], Names]
     heads: Mapping[str, StockHead]
-    tied: tuple[str, ...] = ()  # Other names under which a file may hold the token table.
+    tied: tuple[str, ...] = ()  # Other names under which a file may hold the embedding matrix.
     language_activation: Callable[[Json], str | None] = lambda config: None  # If not the encoder's.
     causal_suffix: str = "ForCausalLM"
     write_head: Callable[[HeadConfig], dict[str, Any]] = lambda head: {}
     transposed: bool = True  # PyTorch's linear layers are [out, in]; GPT-2's are not.
+
+
+def like_bert(**differences: Any) -> EncoderConfig:
+    """A published model's settings. They are facts, so they do not follow our own defaults."""
+    bert: dict[str, Any] = {
+        "family": "bert",
+        "embedding_width": 0,
+        "positions": "learned",
+        "position_offset": 0,
+        "local_radius": 0,
+        "token_types": 2,
+        "norm": "post",
+        "norm_eps": 1e-12,
+        "embedding_norm": True,
+        "bias": True,
+        "activation": "gelu",
+        "gated": False,
+        "conv_kernel": 0,
+        "pooler": False,
+        "lm_transform": True,
+        "dropout_sites": ("embedding", "attention", "mlp"),
+        "dtype": "float32",
+    }
+    return EncoderConfig.of(**bert | differences)
 
 
 def activation(config: Json, key: str, default: str = "gelu") -> Any:

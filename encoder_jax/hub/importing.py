@@ -6,9 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from encoder_jax import paths, settings
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax import paths, validation
 from encoder_jax.errors import UserError
 from encoder_jax.hub.families import FAMILIES
 from encoder_jax.hub.family import Family, Json, expect
@@ -19,6 +17,8 @@ from encoder_jax.hub.tensor_files import TensorFiles
 from encoder_jax.model import EncoderConfig, HeadConfig
 from encoder_jax.model.config import PAIR_HEAD, RTD_HEAD
 from encoder_jax.model.network import Architecture, Params
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 PROBLEM_TYPES = {
     "softmax": "single_label_classification",
@@ -103,7 +103,7 @@ def _modern_name(key: str) -> str:
 
 def read_architecture(config: Json, family: Family, tensors: Collection[str]) -> Architecture:
     """The config's class decides the head. Pretraining heads also count if the file has them."""
-    encoder = settings.build(EncoderConfig, dataclasses.asdict(family.read(config)), "model.")
+    encoder = validation.build(EncoderConfig, dataclasses.asdict(family.read(config)), "model.")
     expect(config, is_causal=encoder.causal, **dict.fromkeys(_OTHER_CODE))
     declared = (config.get("architectures") or [""])[0]
 
@@ -149,7 +149,7 @@ def stock_head(family: Family, config: Json, kind: str, labels: tuple[str, ...])
     fields |= {
         key: value for key, value in config.get(READING, {}).items() if key in READING_FIELDS
     }
-    return settings.build(HeadConfig, fields | family.heads[kind].settings(config))
+    return validation.build(HeadConfig, fields | family.heads[kind].settings(config))
 
 
 def _labels(config: Json, kind: str) -> tuple[str, ...]:

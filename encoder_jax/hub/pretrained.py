@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.overlap import Seen
-from encoder_jax.data.tokenizer import Tokenizer
+from encoder_jax.datasets.overlap import Seen
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Architecture, Params
+from encoder_jax.tokenizer.core import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from encoder_jax import paths, settings
+from encoder_jax import paths, validation
 from encoder_jax.errors import UserError
 from encoder_jax.hub.family import expect
 from encoder_jax.hub.pretrained import Embedder, Pretrained
@@ -112,7 +112,7 @@ def _embedder(model: Pretrained, folder: paths.Path) -> Pretrained:
         "lower_case": inputs.get("do_lower_case", False),
         "dimensions": min(usage.get("truncate_dim") or 0, encoder.width),
     }
-    return dataclasses.replace(model, embedder=settings.build(Embedder, fields))
+    return dataclasses.replace(model, embedder=validation.build(Embedder, fields))
 
 
 def _pooling(config: dict[str, Any]) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.sequences import Template, Tokens
 from encoder_jax.hub.pretrained import Embedder, Pretrained
 from encoder_jax.inference.labelling import pooled_vectors
 from encoder_jax.inference.runner import Runner
-from encoder_jax.settings import require
+from encoder_jax.tokenizer.inputs import Template, Tokens
+from encoder_jax.validation import require
 
 _OVERLAP = 1 / 8
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from encoder_jax.data.sequences import Passage, Template, Text, Tokens, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
 from encoder_jax.model import HeadConfig
+from encoder_jax.model.pooling import pool_spans
+from encoder_jax.tokenizer.inputs import Template, Text, Tokens, WindowedContext, counting_losses
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +43,7 @@ def pooled_vectors(runner: Runner, sequences: Sequence[Tokens], pooling: str) ->
             raise UserError(
                 f"Input {index} is empty, and this model adds no special token to score."
             )
-        position = -1 if pooling == "last" else 0
-        vectors[index] = outputs.mean(0) if pooling == "mean" else outputs[position]
+        vectors[index] = pool_spans(outputs, [len(outputs)], pooling)[0]
     return vectors
 
 
@@ -114,7 +114,9 @@ def answer(
     ]
 
 
-def best_span(passage: Passage, context: str, logits: Sequence[np.ndarray], longest: int) -> Answer:
+def best_span(
+    passage: WindowedContext, context: str, logits: Sequence[np.ndarray], longest: int
+) -> Answer:
     """A span counts in the window that owns its first token."""
     spans, nothing = [], math.inf
     for window, rows in zip(passage.windows, logits, strict=True):

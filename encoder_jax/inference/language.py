@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from encoder_jax.data.sequences import Template, Tokens, counting_losses
 from encoder_jax.errors import UserError
 from encoder_jax.inference.runner import Runner
+from encoder_jax.tokenizer.inputs import Template, Tokens, counting_losses
 
 # Pseudo-log-likelihood needs a copy of a text for each of its tokens. This many are held at once.
 _COPIES = 4096

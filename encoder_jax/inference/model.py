@@ -10,8 +10,8 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from encoder_jax import paths, runtime, settings
-from encoder_jax.data.sequences import Template, Text, checked, place
+from encoder_jax import paths, runtime, validation
+from encoder_jax.checkpoint.loading import open_model
 from encoder_jax.errors import UserError
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Embedder, Pretrained
@@ -21,8 +21,8 @@ from encoder_jax.inference.language import Candidate
 from encoder_jax.inference.mteb import MtebEncoder
 from encoder_jax.inference.runner import Runner
 from encoder_jax.model import Encoder, HeadConfig, Inputs
-from encoder_jax.settings import require
-from encoder_jax.training.saved import open_model
+from encoder_jax.tokenizer.inputs import Template, Text, checked, place
+from encoder_jax.validation import require
 
 
 def load(name: paths.PathLike, *, dtype: Literal["float32", "bfloat16"] = "float32") -> "Model":
@@ -271,7 +271,7 @@ class Model(MtebEncoder):
     def with_embedder(self, **changes: Any) -> "Model":
         """The same weights with other `embedder` settings, such as `pooling="first"`."""
         own = self._pretrained.own_embedder() or Embedder.default(self.config)
-        embedder = settings.build(Embedder, dataclasses.asdict(own) | changes)
+        embedder = validation.build(Embedder, dataclasses.asdict(own) | changes)
         limit, length = self.config.max_length, embedder.max_length
         require(8 <= length <= limit, "max_length", length, f"from 8 to the model's {limit}")
         width, kept = self.config.width, embedder.dimensions

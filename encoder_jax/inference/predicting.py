@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from encoder_jax import words
-from encoder_jax.data.labelled.cells import with_question
+from encoder_jax.datasets.cells import with_question
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model
 

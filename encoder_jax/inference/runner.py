@@ -10,10 +10,10 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from encoder_jax.batch import Inputs
-from encoder_jax.data.sequences import Tokens, place
 from encoder_jax.model.network import Architecture, Blueprint, Params
 from encoder_jax.model.partition import MESH_AXES, ROW_AXES, compiler_options
 from encoder_jax.runtime import progress_bar
+from encoder_jax.tokenizer.inputs import Tokens, place
 
 _SHORT_ROW, _ROW, _LONG_ROW = 32, 128, 512
 _FEW_VECTORS, _VECTORS = 8, 128

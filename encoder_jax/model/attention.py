@@ -7,7 +7,7 @@ from encoder_jax.batch import Inputs
 from encoder_jax.errors import UserError
 from encoder_jax.model import splash
 from encoder_jax.model.config import EncoderConfig
-from encoder_jax.model.kernels import Kernel, Reach, xla_attention
+from encoder_jax.model.kernels import AttentionMask, Kernel, xla_attention
 from encoder_jax.model.layers import Linear, take
 from encoder_jax.model.partition import target
 from encoder_jax.model.positions import relative_bias, rotate
@@ -30,7 +30,7 @@ def choose_kernel(config: EncoderConfig, length: int) -> Kernel:
 class Attention(nnx.Module):
     def __init__(self, config: EncoderConfig, layer: int, output_scale: float, rngs: nnx.Rngs):
         self.config = config
-        self.reach = Reach(config.causal, config.radius(layer))
+        self.mask_rule = AttentionMask(config.causal, config.radius(layer))
         square = (config.width, config.width)
         self.query = Linear(config, square, ("width", "inner"), rngs)
         self.key = Linear(config, square, ("width", "inner"), rngs)
@@ -50,13 +50,13 @@ class Attention(nnx.Module):
 
         q, k, v = queries(x_BTH), self._split(self.key(x_BTH)), self._split(self.value(x_BTH))
         if config.positions == "rotary":
-            theta = config.rope_theta if self.reach.radius is None else config.local_rope_theta
+            theta = config.rope_theta if self.mask_rule.radius is None else config.local_rope_theta
             q, k = rotate(q, k, inputs.positions, theta)
         if relative is None:
-            out_BATD = kernel(q, k, v, inputs.segments, self.reach)
+            out_BATD = kernel(q, k, v, inputs.segments, self.mask_rule)
         else:
             bias = relative_bias(q, k, queries(relative), self._split(self.key(relative)), config)
-            out_BATD = xla_attention(q, k, v, inputs.segments, self.reach, bias)
+            out_BATD = xla_attention(q, k, v, inputs.segments, self.mask_rule, bias)
         return self.output(take(out_BATD.swapaxes(1, 2).reshape(x_BTH.shape), slots))
 
     def _split(self, x: jax.Array) -> jax.Array:

@@ -1,63 +1,64 @@
-"""The settings of the backbone and its heads. The defaults are BERT-base's."""
+"""The settings of the backbone and its heads."""
 
 import dataclasses
 from typing import Literal
 
-from encoder_jax.settings import at_least, require
+from encoder_jax.defaults import Section
+from encoder_jax.validation import at_least, require
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 Family = Literal[
     "bert", "roberta", "xlm-roberta", "distilbert", "electra", "deberta-v2", "modernbert", "gpt2"
 ]
 
-# The token table is padded to whole tiles of a TPU's matrix unit, which also lets it shard evenly.
+# The embedding matrix is padded to whole tiles of a TPU's matrix unit. It then shards evenly too.
 VOCABULARY_TILE = 128
 
 
 @dataclasses.dataclass(frozen=True)
-class EncoderConfig:
+class EncoderConfig(Section):
     """configs/default.py describes each field."""
 
-    family: Family = "bert"
+    section = "model"
+
+    family: Family
+    layers: int
+    width: int
+    heads: int
+    mlp_width: int
+    embedding_width: int
+    max_length: int
+
+    positions: Literal["learned", "rotary", "relative"]
+    position_offset: int
+    rope_theta: float
+    local_rope_theta: float
+    relative_buckets: int
+    local_radius: int
+    global_every: int
+    token_types: int
+
+    norm: Literal["pre", "post"]
+    norm_eps: float
+    embedding_norm: bool
+    bias: bool
+    activation: Activation
+    gated: bool
+    conv_kernel: int
+    pooler: bool
+    lm_transform: bool
+
+    dropout: float
+    dropout_sites: tuple[Literal["embedding", "attention", "mlp"], ...]
+    init_std: float
+
+    dtype: Literal["auto", "float32", "bfloat16"]
+    remat: Literal["none", "dots", "full"]
+    attention: Literal["auto", "xla", "splash"]
+
+    # The tokenizer and the objective decide these.
     vocab_size: int = 30522
-    layers: int = 12
-    width: int = 768
-    heads: int = 12
-    mlp_width: int = 3072
-    embedding_width: int = 0
-    max_length: int = 512
     causal: bool = False
-
-    positions: Literal["learned", "rotary", "relative"] = "learned"
-    position_offset: int = 0
-    rope_theta: float = 160_000.0
-    local_rope_theta: float = 10_000.0
-    relative_buckets: int = 256
-    local_radius: int = 0
-    global_every: int = 3
-    token_types: int = 2
-
-    norm: Literal["pre", "post"] = "post"
-    norm_eps: float = 1e-12
-    embedding_norm: bool = True
-    bias: bool = True
-    activation: Activation = "gelu"
-    gated: bool = False
-    conv_kernel: int = 0
-    pooler: bool = False
-    lm_transform: bool = True
-
-    dropout: float = 0.1
-    dropout_sites: tuple[Literal["embedding", "attention", "mlp"], ...] = (
-        "embedding",
-        "attention",
-        "mlp",
-    )
-    init_std: float = 0.02
-
-    dtype: Literal["auto", "float32", "bfloat16"] = "float32"
-    remat: Literal["none", "dots", "full"] = "none"
-    attention: Literal["auto", "xla", "splash"] = "auto"
 
     def __post_init__(self) -> None:
         at_least(1, self, "model.", "vocab_size", "layers", "width", "heads", "mlp_width")

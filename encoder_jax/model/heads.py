@@ -15,7 +15,7 @@ IMPOSSIBLE = -1e30
 
 
 class LanguageHead(nnx.Module):
-    """Scores the vocabulary. It is handed the token table, which is how the two are tied."""
+    """Scores the vocabulary. It is handed the embedding matrix, which is how the two are tied."""
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
         self.config = config

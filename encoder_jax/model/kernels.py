@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from encoder_jax.model import cpu
 from encoder_jax.model.partition import target
-from encoder_jax.model.precision import contract, cpu_barrier
+from encoder_jax.model.precision import contract
 
 # Smaller blocks save arithmetic, but lose more than that to overhead.
 _SMALLEST_BLOCK = 32
-# Up to this radius, a CPU is faster without matrix products.
+# Up to this radius, a CPU is faster without matmuls.
 _NEAR = 4
 _LOWEST = np.finfo(np.float32).min
 
 
 @dataclasses.dataclass(frozen=True)
-class Reach:
+class AttentionMask:
     """The part of the attention mask that is known when compiling."""
 
     causal: bool
@@ -37,7 +38,7 @@ class Kernel(Protocol):
         k_BATD: jax.Array,
         v_BATD: jax.Array,
         segments_BT: jax.Array,
-        reach: Reach,
+        mask_rule: AttentionMask,
     ) -> jax.Array:
         """Attends within each segment. Queries arrive scaled.
 
@@ -50,16 +51,18 @@ def xla_attention(
     k_BATD: jax.Array,
     v_BATD: jax.Array,
     segments_BT: jax.Array,
-    reach: Reach,
+    mask_rule: AttentionMask,
     bias_BATT: jax.Array | None = None,
 ) -> jax.Array:
-    if bias_BATT is None and reach.radius and reach.radius <= _NEAR and target() == "cpu":
-        return _diagonal_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach.radius, reach.causal)
-    length, block = q_BATD.shape[2], max(reach.radius or 0, _SMALLEST_BLOCK)
-    if bias_BATT is None and reach.radius and length > 4 * block:
-        return _banded_attention(q_BATD, k_BATD, v_BATD, segments_BT, reach, block)
+    if bias_BATT is None and mask_rule.radius and mask_rule.radius <= _NEAR and target() == "cpu":
+        return _diagonal_attention(
+            q_BATD, k_BATD, v_BATD, segments_BT, mask_rule.radius, mask_rule.causal
+        )
+    length, block = q_BATD.shape[2], max(mask_rule.radius or 0, _SMALLEST_BLOCK)
+    if bias_BATT is None and mask_rule.radius and length > 4 * block:
+        return _banded_attention(q_BATD, k_BATD, v_BATD, segments_BT, mask_rule, block)
     distance_TT = jnp.arange(length)[:, None] - jnp.arange(length)
-    mask_BTT = (segments_BT[:, :, None] == segments_BT[:, None]) & reach.allows(distance_TT)
+    mask_BTT = (segments_BT[:, :, None] == segments_BT[:, None]) & mask_rule.allows(distance_TT)
     return _attend(q_BATD, k_BATD, v_BATD, mask_BTT[:, None], bias_BATT)
 
 
@@ -87,7 +90,7 @@ def _softmax_average(scores: jax.Array, v: jax.Array) -> jax.Array:
 
 def _average_forward(scores: jax.Array, v: jax.Array) -> tuple[jax.Array, tuple]:
     weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(v.dtype)
-    scale = 1 / cpu_barrier(weights).sum(-1, jnp.float32, keepdims=True)
+    scale = 1 / cpu.barrier(weights).sum(-1, jnp.float32, keepdims=True)
     out = (_per_head("qk,kd->qd", weights, v) * scale).astype(v.dtype)
     return out, (weights, scale, v, out)
 
@@ -95,7 +98,7 @@ def _average_forward(scores: jax.Array, v: jax.Array) -> tuple[jax.Array, tuple]
 def _average_backward(saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     weights, scale, v, out = saved
     scaled = (cotangent * scale).astype(v.dtype)
-    mean = cpu_barrier((scaled.astype(jnp.float32) * out).sum(-1))[..., None]
+    mean = cpu.barrier((scaled.astype(jnp.float32) * out).sum(-1))[..., None]
     return (
         weights * (_per_head("qd,kd->qk", scaled, v) - mean),
         _per_head("qk,qd->kd", weights, scaled).astype(v.dtype),
@@ -110,13 +113,13 @@ def _banded_attention(
     k_BATD: jax.Array,
     v_BATD: jax.Array,
     segments_BT: jax.Array,
-    reach: Reach,
+    mask_rule: AttentionMask,
     size: int,
 ) -> jax.Array:
     """Cuts a row into blocks that see only their neighbours, so the cost is linear in length."""
     length = q_BATD.shape[2]
     count = -(-length // size)
-    offsets = (-1, 0) if reach.causal else (-1, 0, 1)
+    offsets = (-1, 0) if mask_rule.causal else (-1, 0, 1)
 
     def blocks(x: jax.Array, shifts: tuple[int, ...], fill: int = 0) -> jax.Array:
         padding = ((0, 0), (0, 0), (size, (count + 1) * size - length), (0, 0))
@@ -126,7 +129,7 @@ def _banded_attention(
     segments = segments_BT[:, None, :, None]
     same = blocks(segments, (0,), -1) == blocks(segments, offsets, -1).swapaxes(-1, -2)
     distance = jnp.arange(size)[:, None] - (jnp.arange(len(offsets) * size) - size)
-    mask = same & reach.allows(distance)
+    mask = same & mask_rule.allows(distance)
     out = _attend(blocks(q_BATD, (0,)), blocks(k_BATD, offsets), blocks(v_BATD, offsets), mask)
     return out.reshape(*q_BATD.shape[:2], count * size, -1)[:, :, :length]
 

@@ -74,6 +74,19 @@ class Blueprint:
     def initialize(self, key: jax.Array) -> Params:
         return weights_of(self._build(nnx.Rngs(key)))
 
+    def adopt(self, params: Params) -> Params:
+        """Those of another network's weights that this one has too.
+
+        A weight named `delta/X` is an offset to the embedding matrix X. Where this network has no
+        such offset, it is added to the matrix.
+        """
+        own = {name: params[name] for name in self.shapes if name in params}
+        for name in params.keys() - own.keys():
+            if name.startswith("delta/"):
+                matrix = name.replace("delta/", "encoder/embeddings/")
+                own[matrix] = params[matrix] + params[name]
+        return own
+
     def assemble(self, params: Params) -> Any:
         leaves = [params[name] for name in self.shapes]
         return nnx.merge(self._graph, jax.tree.unflatten(self._treedef, leaves))

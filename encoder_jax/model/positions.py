@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from encoder_jax.model import cpu
 from encoder_jax.model.config import EncoderConfig
-from encoder_jax.model.precision import contract, cpu_barrier
+from encoder_jax.model.precision import contract
 
 
 def rotate(
@@ -16,7 +17,7 @@ def rotate(
     frequencies = 1 / (theta ** (np.arange(0, size, 2) / size)).astype(np.float32)
     angles = positions_BT[:, None, :, None].astype(jnp.float32) * frequencies
     # On a CPU, XLA would compute each sine again for every head and every use.
-    cos, sin = cpu_barrier(jnp.cos(angles)), cpu_barrier(jnp.sin(angles))
+    cos, sin = cpu.barrier(jnp.cos(angles)), cpu.barrier(jnp.sin(angles))
 
     def rotated(x: jax.Array) -> jax.Array:
         first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)

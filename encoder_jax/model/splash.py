@@ -3,7 +3,7 @@
 import jax
 from jax.sharding import PartitionSpec
 
-from encoder_jax.model.kernels import Reach
+from encoder_jax.model.kernels import AttentionMask
 from encoder_jax.model.partition import MESH_AXES, ROW_AXES, target
 
 TILE = 128
@@ -11,7 +11,11 @@ RESIDUALS = "splash_residuals"
 
 
 def splash_attention(
-    q_BATD: jax.Array, k_BATD: jax.Array, v_BATD: jax.Array, segments_BT: jax.Array, reach: Reach
+    q_BATD: jax.Array,
+    k_BATD: jax.Array,
+    v_BATD: jax.Array,
+    segments_BT: jax.Array,
+    mask_rule: AttentionMask,
 ) -> jax.Array:
     """Off a TPU the kernel is interpreted, which is slow and good only for tests."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
@@ -19,13 +23,13 @@ def splash_attention(
     length = q_BATD.shape[2]
     shape, interpret = (length, length), target() != "tpu"
     mask: splash.Mask
-    if reach.radius is not None:
-        window = (reach.radius, 0 if reach.causal else reach.radius)
+    if mask_rule.radius is not None:
+        window = (mask_rule.radius, 0 if mask_rule.causal else mask_rule.radius)
         mask = splash.LocalMask(shape, window, offset=0)
     else:
-        mask = splash.CausalMask(shape) if reach.causal else splash.FullMask(shape)
+        mask = splash.CausalMask(shape) if mask_rule.causal else splash.FullMask(shape)
     # Only whole blocks are skipped, so a narrow window wants small ones.
-    largest = 512 if reach.radius is None else max(2 * TILE, reach.radius)
+    largest = 512 if mask_rule.radius is None else max(2 * TILE, mask_rule.radius)
     block = max(
         size for size in (TILE, 2 * TILE, 4 * TILE) if length % size == 0 and size <= largest
     )
@@ -57,7 +61,9 @@ def splash_attention(
             interpret=interpret,
         )
         # XLA cannot see into the kernel, so its size is left in the name for `plan` to read.
-        with jax.named_scope(f"splash_volume_{q.size // length * _pairs(length, block, reach)}"):
+        with jax.named_scope(
+            f"splash_volume_{q.size // length * _pairs(length, block, mask_rule)}"
+        ):
             return jax.vmap(kernel)(q, k, v, splash.SegmentIds(segments, segments))
 
     mesh = jax.sharding.get_abstract_mesh()
@@ -71,9 +77,9 @@ def splash_attention(
     )
 
 
-def _pairs(length: int, block: int, reach: Reach) -> int:
+def _pairs(length: int, block: int, mask_rule: AttentionMask) -> int:
     """The query-key pairs in all blocks that the mask does not rule out whole."""
     count = length // block
-    far = count if reach.radius is None else -(-reach.radius // block)
-    offsets = range(0 if reach.causal else -far, far + 1)
+    far = count if mask_rule.radius is None else -(-mask_rule.radius // block)
+    offsets = range(0 if mask_rule.causal else -far, far + 1)
     return block * block * sum(max(0, count - abs(offset)) for offset in offsets)

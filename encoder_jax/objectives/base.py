@@ -8,29 +8,32 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax
 
 from encoder_jax.batch import Batch, Inputs, Vocabulary
+from encoder_jax.defaults import Section
 from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Architecture
 from encoder_jax.objectives.trainable import Trainable
-from encoder_jax.settings import at_least, fractions, require
+from encoder_jax.validation import at_least, fractions, require
 
 
 @dataclasses.dataclass(frozen=True)
-class ObjectiveConfig:
+class ObjectiveConfig(Section):
     """configs/default.py describes each field."""
 
-    name: str = "mlm"
-    mask_rate: float = 0.15
-    mask_share: float = 0.8
-    random_share: float = 0.1
-    selection: Literal["token", "word", "span"] = "token"
-    mean_span: float = 3.8
-    pairs: Literal["none", "next_sentence", "sentence_order"] = "none"
-    duplicate_weight: float = 0.0
-    generator_width: float = 0.25
-    generator_depth: float = 1.0
-    embeddings: Literal["shared", "disentangled"] = "shared"
-    rtd_weight: float = 50.0
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    section = "objective"
+
+    name: str
+    mask_rate: float
+    mask_share: float
+    random_share: float
+    selection: Literal["token", "word", "span"]
+    mean_span: float
+    pairs: Literal["none", "next_sentence", "sentence_order"]
+    duplicate_weight: float
+    generator_width: float
+    generator_depth: float
+    embeddings: Literal["shared", "disentangled"]
+    rtd_weight: float
+    options: dict[str, Any]
 
     def __post_init__(self) -> None:
         fractions(self, "objective.", "mask_rate", "mask_share", "random_share")

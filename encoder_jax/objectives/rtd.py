@@ -14,7 +14,7 @@ from encoder_jax.model.config import RTD_HEAD, VOCABULARY_TILE
 from encoder_jax.model.encoder import Embeddings, Stack
 from encoder_jax.model.heads import LanguageHead
 from encoder_jax.model.layers import Keys, fold, take
-from encoder_jax.model.network import Architecture, Params
+from encoder_jax.model.network import Architecture
 from encoder_jax.objectives.base import Example
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.objectives.mlm import MaskedLM
@@ -141,12 +141,3 @@ def sample(logits_BKV: jax.Array, keys: jax.Array) -> jax.Array:
     tile_BK = draw(fold(keys, 0), jax.nn.logsumexp(tiles, axis=-1))
     within = jnp.take_along_axis(tiles, tile_BK[..., None, None], axis=2)[:, :, 0]
     return tile_BK * VOCABULARY_TILE + draw(fold(keys, 1), within)
-
-
-def merge_delta(params: Params) -> Params:
-    """Folds disentangled embeddings into the tables that the discriminator really read."""
-    merged = {name: value for name, value in params.items() if not name.startswith("delta/")}
-    for name in params.keys() - merged.keys():
-        table = name.replace("delta/", "encoder/embeddings/")
-        merged[table] = params[table] + params[name]
-    return merged

@@ -62,7 +62,7 @@ class _CountedAttention(Attention):
 
     def __call__(self, x_BTH: jax.Array, inputs: Any, relative: Any, slots: Any) -> jax.Array:
         rows, length, width = x_BTH.shape
-        shape = rows, cost.attended_keys(self.config, self.reach.radius, length), width
+        shape = rows, cost.attended_keys(self.config, self.mask_rule.radius, length), width
         k, v = (jnp.resize(linear(x_BTH), shape) for linear in (self.key, self.value))
         return self.output(take(self.query(x_BTH) @ k.mT @ v, slots))
 

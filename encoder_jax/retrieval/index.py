@@ -9,14 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.passages import Passage, Passages
-from encoder_jax.data.sequences import checked
+from encoder_jax.datasets.passages import Passage, Passages
 from encoder_jax.errors import RunError, UserError
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra
 from encoder_jax.retrieval.vectors import MANIFEST, VECTORS, VectorFolder
 from encoder_jax.runtime import progress_bar
-from encoder_jax.settings import require
+from encoder_jax.tokenizer.inputs import checked
+from encoder_jax.validation import require
 
 MOST_EXACT = 50_000  # Chunks. A larger corpus gets an HNSW graph.
 EFFORT = 128

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from encoder_jax import paths, runtime
-from encoder_jax.data.judged import JudgedSource
-from encoder_jax.data.labelled.source import Reading
-from encoder_jax.data.passages import Passages
+from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.retrieval import RetrievalSource
+from encoder_jax.datasets.source import Reading
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra, ranking
 from encoder_jax.runtime import log
-from encoder_jax.settings import require
+from encoder_jax.validation import require
 
 
 def mine(
@@ -37,7 +37,7 @@ def mine(
     require(math.isfinite(margin), "margin", margin, "a number")
     extra.require()
     file = paths.new_file(out)
-    judged = JudgedSource(data, reading).read("train")
+    judged = RetrievalSource(data, reading).read("train")
     more = (passage.text for passage in Passages(corpus)) if corpus else ()
     passages = list(filter(None, dict.fromkeys([*judged.passages.values(), *more])))
     require(first <= len(passages), "the first rank", first, f"within the {len(passages)} passages")
@@ -58,7 +58,7 @@ def mine(
     candidates = sum(map(len, drawn))
     if judge:
         positives = [[numbers[text] for text in groups[query][0]] for query in queries]
-        drawn = _doubted(judge, queries, passages, positives, drawn, margin)
+        drawn = _confirmed_negatives(judge, queries, passages, positives, drawn, margin)
     lines = [
         {"query": query, "pos": good, "neg": [*bad, *(passages[i] for i in own[:count])]}
         for (query, (good, bad)), own in zip(groups.items(), drawn, strict=True)
@@ -84,7 +84,7 @@ def _known(
     return {i for i, _ in found if passages[i] in bad or passages[i].endswith(tuple(good))}
 
 
-def _doubted(
+def _confirmed_negatives(
     judge: Model,
     queries: list[str],
     passages: list[str],

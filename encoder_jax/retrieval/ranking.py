@@ -8,8 +8,8 @@ import numpy as np
 import regex
 
 from encoder_jax import runtime, words
-from encoder_jax.data.sequences import counting_losses
 from encoder_jax.inference.model import Model
+from encoder_jax.tokenizer.inputs import counting_losses
 
 Ranking = list[tuple[int, float]]  # Each passage's index and score, the best first.
 _BLOCK = 8192

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data.passages import Passage, Passages
-from encoder_jax.data.sequences import counting_losses
+from encoder_jax.checkpoint.loading import origin_name
+from encoder_jax.datasets.passages import Passage, Passages
 from encoder_jax.errors import UserError
 from encoder_jax.inference.model import Model, as_model
-from encoder_jax.runtime import log, progress_bar
-from encoder_jax.settings import require
-from encoder_jax.training import lock
-from encoder_jax.training.saved import origin_name
+from encoder_jax.runtime import lock, log, progress_bar
+from encoder_jax.tokenizer.inputs import counting_losses
+from encoder_jax.validation import require
 
 MANIFEST, VECTORS, FORMAT_VERSION = "manifest.json", "vectors.npy", 2
 _UNFINISHED = "vectors.partial"

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from encoder_jax import paths, settings
+from encoder_jax import paths, validation
 from encoder_jax.config import presets
 from encoder_jax.errors import UserError
-from encoder_jax.settings import require
 from encoder_jax.study.evaluations import Evaluation, Probe
+from encoder_jax.validation import require
 
 CONTROL, PRIMARY, LIFTED = "untrained", "primary", " lifted"
 LEARNING_RATE = "optimizer.learning_rate"
@@ -65,9 +65,9 @@ class Study:
             rule = f"up to 60 letters, digits, spaces and .%+/-_, and not {CONTROL} or {PRIMARY}"
             require(bool(valid) and not name.endswith(LIFTED), "A name", name, rule)
         for name, arm in self.arms.items():
-            phases = [settings.flatten(phase) for phase in arm.settings.get("phases", ())]
+            phases = [validation.flatten(phase) for phase in arm.settings.get("phases", ())]
             later = [key for phase in phases for key in phase if key != "start"]
-            for key in *settings.flatten(arm.settings), *arm.search, *later:
+            for key in *validation.flatten(arm.settings), *arm.search, *later:
                 if not key.startswith(_AN_ARMS_OWN):
                     raise UserError(
                         f"Arm {name} sets {key}, but arms share their model, data and budget. "

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import jax
 
 from encoder_jax import paths
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import KINDS, find_task
-from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.labelled.source import Source, cut
-from encoder_jax.data.sequences import Template
+from encoder_jax.checkpoint.loading import open_model
+from encoder_jax.checkpoint.run_folder import decisive
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import KINDS, find_task
+from encoder_jax.datasets.examples import Dataset
+from encoder_jax.datasets.source import LabelledSource, cut
 from encoder_jax.errors import Diverged, UserError
 from encoder_jax.evaluation import copying, evaluating, metrics, probes
-from encoder_jax.finetuning.labelled import LabelledTuning
 from encoder_jax.finetuning.splits import Splits
+from encoder_jax.finetuning.supervised import SupervisedTuning
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference.model import Model
 from encoder_jax.inference.runner import Runner
-from encoder_jax.settings import at_least, require
-from encoder_jax.training.run_folder import decisive
-from encoder_jax.training.saved import open_model
+from encoder_jax.tokenizer.inputs import Template
+from encoder_jax.validation import at_least, require
 
 
 class Subject(NamedTuple):
@@ -67,14 +67,14 @@ class _OnBenchmark(Evaluation):
     task: str
     data: str
 
-    def source(self, benchmarks: str | None, kinds: tuple[str, ...]) -> Source:
+    def source(self, benchmarks: str | None, kinds: tuple[str, ...]) -> LabelledSource:
         task, name = find_task(self.task), type(self).__name__
         require(task.kind in kinds, f"{name}'s task", self.task, f"of a kind in {', '.join(kinds)}")
         if self.data.startswith("tfds:"):
-            return Source(task, self.data)
+            return LabelledSource(task, self.data)
         if not benchmarks:
             raise UserError(f"Give --benchmarks, the folder that holds {self.data}.")
-        return Source(task, paths.resolve(benchmarks) / self.data)
+        return LabelledSource(task, paths.resolve(benchmarks) / self.data)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Finetune(_OnBenchmark):
         whole, reported = data
         config = TuningConfig.of({**self.config, "model.lift_mask": subject.lifted})
         splits = Splits.of(whole, whole, {"": reported}, config)
-        tuning = LabelledTuning(subject.folder, splits, config)
+        tuning = SupervisedTuning(subject.folder, splits, config)
         chance = {"chance": next(iter(metrics.majority_baseline(whole, reported).values()))}
         try:
             return {"metrics": tuning.run(subject.workdir, subject.seed)["metrics"]} | chance
@@ -178,7 +178,7 @@ def _language_model(subject: Subject) -> Pretrained | None:
     return pretrained if pretrained and pretrained.architecture.language else None
 
 
-def _reported(source: Source) -> Dataset:
+def _reported(source: LabelledSource) -> Dataset:
     if not source.reported_split():
         raise UserError(f"{source.name} must be a folder with a train and a dev or test split.")
     return source.read()

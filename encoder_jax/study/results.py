@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from encoder_jax import paths
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.checkpoint.run_folder import decisive
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.errors import UserError
-from encoder_jax.settings import flatten
 from encoder_jax.study import evaluations
 from encoder_jax.study.definition import LIFTED
 from encoder_jax.study.runs import Run, key_of, tokenizing
-from encoder_jax.training.run_folder import decisive
+from encoder_jax.validation import flatten
 
 FORMAT, FORMAT_VERSION = "encoder_jax study result", 2
 Result = dict[str, Any]

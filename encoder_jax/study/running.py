@@ -13,9 +13,10 @@ import jax
 
 import encoder_jax
 from encoder_jax import paths, runtime
-from encoder_jax.data.labelled.examples import Dataset
+from encoder_jax.checkpoint.run_folder import RunFolder
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.store import TokenStore
+from encoder_jax.datasets.examples import Dataset
 from encoder_jax.errors import Diverged, RunError, UserError
 from encoder_jax.runtime import log
 from encoder_jax.study.definition import CONTROL
@@ -24,7 +25,6 @@ from encoder_jax.study.results import Result, section
 from encoder_jax.study.runs import Run, tokenizing
 from encoder_jax.study.schedule import Schedule
 from encoder_jax.training.pretraining import pretrain
-from encoder_jax.training.run_folder import RunFolder
 
 
 class Bench:

@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from encoder_jax import objectives, paths, settings
+from encoder_jax import objectives, paths, validation
+from encoder_jax.checkpoint.run_folder import decisive
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.study.definition import CONTROL, LEARNING_RATE, LIFTED, Study
 from encoder_jax.study.evaluations import Evaluation
 from encoder_jax.training.phases import nominal_phases, totals
-from encoder_jax.training.run_folder import decisive
 
 # One step, too small to move a weight, gives the control a run folder like any other.
 _UNTRAINED = {"steps": 1, LEARNING_RATE: 1e-30, "eval_rows": 0}
@@ -46,7 +46,7 @@ class Run:
         try:
             values = presets.with_defaults(study.config)
             for changes in study.budgets[budget].settings, own, chosen, {"seed": seed}:
-                values = presets.changed(values, settings.flatten(changes))
+                values = presets.changed(values, validation.flatten(changes))
             return cls(arm, budget, RunConfig.of(values).to_dict(), evaluations, searching, folder)
         except UserError as error:
             raise UserError(f"Arm {arm}, at {budget}: {error}") from None
@@ -145,7 +145,7 @@ def key_of(identity: Mapping[str, Any]) -> str:
 
 def _with_objectives(values: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
     def renamed(section: Mapping[str, Any]) -> dict[str, Any]:
-        flat = settings.flatten(section)
+        flat = validation.flatten(section)
         return {key: rename(v) if key == "objective.name" else v for key, v in flat.items()}
 
     return renamed(values) | {"phases": tuple(map(renamed, values["phases"]))}

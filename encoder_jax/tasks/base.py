@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from encoder_jax.batch import Array, Inputs
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.sequences import Template, Tokens
+from encoder_jax.datasets.examples import LabelledExample
 from encoder_jax.model import EncoderConfig, Network, cost
 from encoder_jax.model.layers import Keys, drop, fold, take
 from encoder_jax.model.network import Architecture
 from encoder_jax.model.partition import shard_rows
+from encoder_jax.model.pooling import means, members, slots
 from encoder_jax.objectives.losses import Term
 from encoder_jax.objectives.trainable import Trainable
+from encoder_jax.tokenizer.inputs import Template, Tokens
 
 
 class Item(NamedTuple):
@@ -65,7 +66,7 @@ class Task(Downstream):
     def __init__(
         self,
         architecture: Architecture,
-        examples: Sequence[Example],
+        examples: Sequence[LabelledExample],
         frozen: bool = False,
         layer_decay: float = 1.0,
     ):
@@ -75,18 +76,18 @@ class Task(Downstream):
 
     @classmethod
     @abc.abstractmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         """The names of the head's outputs."""
 
     @classmethod
     def reading(
-        cls, examples: Sequence[Example], template: Template, causal: bool
+        cls, examples: Sequence[LabelledExample], template: Template, causal: bool
     ) -> dict[str, Any]:
         """The fields of `HeadConfig` that make inference read its input as training does."""
         return {}
 
     @abc.abstractmethod
-    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]: ...
+    def encode(self, examples: Sequence[LabelledExample], template: Template) -> list[Item]: ...
 
     @abc.abstractmethod
     def score(self, logits: jax.Array, batch: TaskBatch) -> dict[str, Term]:
@@ -102,7 +103,7 @@ class Task(Downstream):
         if x is None:
             x = encoded(network, inputs, fold(dropout, 0), count, pooling)
         elif pooling != "tokens":  # A frozen encoder's features are pooled already.
-            x = take(x, _places(inputs, count, "first"))
+            x = take(x, slots(inputs, count, "first"))
         x = drop(x, self.model.dropout, fold(dropout, 1))
         return self.score(network.label_logits(self.head.kind, x), example._replace(inputs=inputs))
 
@@ -126,27 +127,13 @@ def unstack_keys(keys: Keys, parts: int) -> Keys:
     return None if keys is None else jnp.stack([fold(keys, i) for i in range(parts)], 1).ravel()
 
 
-def members(inputs: Inputs, count: int) -> jax.Array:
-    """[B, K, T] True at the tokens of each row's kth example."""
-    return inputs.segments[:, None] == jnp.arange(1, count + 1)[:, None]
-
-
 def encoded(network: Network, inputs: Inputs, keys: Keys, count: int, pooling: str) -> jax.Array:
     """A float32 vector for each of a row's `count` examples, or else the outputs at its tokens."""
     if pooling == "tokens":
         return network.encoder(inputs, keys)
     if pooling != "mean":
-        return network.encoder(inputs, keys, _places(inputs, count, pooling)).astype(jnp.float32)
-    inside_BKT = members(inputs, count).astype(jnp.float32)
-    shares_BKT = inside_BKT / jnp.maximum(inside_BKT.sum(-1, keepdims=True), 1)
-    return jnp.einsum(
-        "bkt,bth->bkh", shares_BKT, network.encoder(inputs, keys), precision="highest"
-    )
-
-
-def _places(inputs: Inputs, count: int, pooling: str) -> jax.Array:
-    inside_BKT = members(inputs, count)
-    return inside_BKT.argmax(-1) + (pooling == "last") * jnp.maximum(inside_BKT.sum(-1) - 1, 0)
+        return network.encoder(inputs, keys, slots(inputs, count, pooling)).astype(jnp.float32)
+    return means(network.encoder(inputs, keys), inputs, count)
 
 
 def sequence_flops(model: EncoderConfig, length: int, pooling: str) -> int:

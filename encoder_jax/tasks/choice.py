@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.sequences import Template
+from encoder_jax.datasets.examples import LabelledExample
 from encoder_jax.model.heads import IMPOSSIBLE
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.tasks.base import Item, Task, TaskBatch, present
+from encoder_jax.tokenizer.inputs import Template
 
 
 class Choice(Task):
     head_kind = "choice"
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return ("score",)
 
-    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+    def encode(self, examples: Sequence[LabelledExample], template: Template) -> list[Item]:
         pairs = [(example.texts[0], option) for example in examples for option in example.options]
         sequences = iter(template.encode(pairs))
         return [

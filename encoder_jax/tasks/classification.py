@@ -7,25 +7,25 @@ import jax
 import numpy as np
 import optax
 
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.labelled.labels import label_key
-from encoder_jax.data.sequences import Template
+from encoder_jax.datasets.examples import LabelledExample
+from encoder_jax.datasets.labels import label_key
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.tasks.base import Item, Task, TaskBatch, present
+from encoder_jax.tokenizer.inputs import Template
 
 
 class Classification(Task):
     head_kind = "classification"
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return in_order({example.label for example in examples})
 
-    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+    def encode(self, examples: Sequence[LabelledExample], template: Template) -> list[Item]:
         sequences = template.encode([example.texts for example in examples])
         return [Item([s], t) for s, t in zip(sequences, self.targets(examples), strict=True)]
 
-    def targets(self, examples: Sequence[Example]) -> Any:
+    def targets(self, examples: Sequence[LabelledExample]) -> Any:
         index = label_indexes(self.head.labels)
         return np.array([index[label_key(example.label)] for example in examples], np.int32)
 
@@ -41,10 +41,10 @@ class Multilabel(Classification):
     loss = "sigmoid"
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return in_order({name for example in examples for name in example.label})
 
-    def targets(self, examples: Sequence[Example]) -> Any:
+    def targets(self, examples: Sequence[LabelledExample]) -> Any:
         index = label_indexes(self.head.labels)
         targets = np.zeros((len(examples), len(index)), bool)
         for row, example in zip(targets, examples, strict=True):
@@ -62,16 +62,16 @@ class Regression(Classification):
     loss = "squared"
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return ("score",)
 
-    def scale(self, examples: Sequence[Example]) -> tuple[float, float]:
+    def scale(self, examples: Sequence[LabelledExample]) -> tuple[float, float]:
         """The centre and the spread. A head without a bias cannot add a centre back."""
         values = np.array([example.label for example in examples])
         centre = values.mean() if self.head.output_bias else 0.0
         return float(centre), float(np.sqrt(np.mean((values - centre) ** 2)))
 
-    def targets(self, examples: Sequence[Example]) -> Any:
+    def targets(self, examples: Sequence[LabelledExample]) -> Any:
         centre, spread = self.scale(examples)
         return np.array([(example.label - centre) / spread for example in examples], np.float32)
 

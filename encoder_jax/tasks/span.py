@@ -7,33 +7,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.sequences import Template
+from encoder_jax.datasets.examples import LabelledExample
 from encoder_jax.errors import UserError
 from encoder_jax.model import HeadConfig
 from encoder_jax.model.heads import IMPOSSIBLE
+from encoder_jax.model.pooling import members
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.runtime import log
-from encoder_jax.tasks.base import Item, Task, TaskBatch, members
+from encoder_jax.tasks.base import Item, Task, TaskBatch
+from encoder_jax.tokenizer.inputs import Template
 
 
 class Span(Task):
     head_kind = "span"
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return ("start", "end")
 
     @classmethod
     def reading(
-        cls, examples: Sequence[Example], template: Template, causal: bool
+        cls, examples: Sequence[LabelledExample], template: Template, causal: bool
     ) -> dict[str, Any]:
         answers = [example.label[0][1] for example in examples if example.label]
         lengths = [len(e) for e in template.tokenizer.backend.encode_batch_fast(answers)]
         longest = max(HeadConfig.longest_answer, int(np.percentile(lengths or [0], 99)))
         return {"window": template.max_length, "longest_answer": longest}
 
-    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+    def encode(self, examples: Sequence[LabelledExample], template: Template) -> list[Item]:
         passages, items, unseen = template.passages([e.texts for e in examples]), [], 0
         for example, passage in zip(examples, passages, strict=True):
             ends = _answer_tokens(example, passage.offsets)
@@ -56,7 +57,7 @@ class Span(Task):
         }
 
 
-def _answer_tokens(example: Example, offsets: list[tuple[int, int]]) -> tuple[int, ...]:
+def _answer_tokens(example: LabelledExample, offsets: list[tuple[int, int]]) -> tuple[int, ...]:
     if not example.label:
         return ()
     start, text = example.label[0]

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.labelled.labels import label_key
-from encoder_jax.data.sequences import Template
+from encoder_jax.datasets.examples import LabelledExample
+from encoder_jax.datasets.labels import label_key
 from encoder_jax.objectives.losses import Term, token_loss
 from encoder_jax.tasks.base import Item, Task, TaskBatch
 from encoder_jax.tasks.classification import in_order, label_indexes
+from encoder_jax.tokenizer.inputs import Template
 
 UNSCORED = -1
 
@@ -22,17 +22,17 @@ class Tagging(Task):
     target_per_token = True
 
     @classmethod
-    def labels(cls, examples: Sequence[Example]) -> tuple[str, ...]:
+    def labels(cls, examples: Sequence[LabelledExample]) -> tuple[str, ...]:
         return in_order({tag for example in examples for tag in example.label})
 
     @classmethod
     def reading(
-        cls, examples: Sequence[Example], template: Template, causal: bool
+        cls, examples: Sequence[LabelledExample], template: Template, causal: bool
     ) -> dict[str, Any]:
         """Behind a causal mask, only a word's last piece has seen all of it."""
         return {"word_piece": "last" if causal else "first"}
 
-    def encode(self, examples: Sequence[Example], template: Template) -> list[Item]:
+    def encode(self, examples: Sequence[LabelledExample], template: Template) -> list[Item]:
         """A word of a long sentence is scored once, in the window that owns it."""
         known, items = label_indexes(self.head.labels), []
         index = {tag: known[label_key(tag)] for tag in self.labels(examples)}

@@ -9,7 +9,7 @@ import jax
 from jax.sharding import AbstractMesh
 
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.model import cost
 from encoder_jax.model.network import Blueprint
 from encoder_jax.model.partition import MESH_AXES

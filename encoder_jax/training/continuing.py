@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from encoder_jax import paths, settings
-from encoder_jax.config.schema import RunConfig
+from encoder_jax import paths, validation
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.checkpoint.loading import open_model, origin_name
+from encoder_jax.checkpoint.run_folder import RunFolder, is_tuned
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import UserError
 from encoder_jax.hub.pretrained import Pretrained
@@ -15,10 +18,7 @@ from encoder_jax.model import EncoderConfig
 from encoder_jax.model.network import Blueprint, Params
 from encoder_jax.objectives import Objective
 from encoder_jax.runtime import log
-from encoder_jax.training import checkpoints
 from encoder_jax.training.feed import History
-from encoder_jax.training.run_folder import RunFolder, is_tuned
-from encoder_jax.training.saved import open_model, origin_name
 
 # All other model settings describe the weights, and so come from the model.
 SET_BY_CONFIG = ("dropout", "dtype", "remat", "attention")
@@ -58,7 +58,7 @@ class Origin:
             history = History.of(facts["history"])
         elif self._pretrained_here and facts["run"]["data"]["fingerprint"] == store.fingerprint:
             names = (field.name for field in dataclasses.fields(RunConfig))
-            earlier = settings.build(RunConfig, {name: facts[name] for name in names})
+            earlier = validation.build(RunConfig, {name: facts[name] for name in names})
             history = History.at_start(facts).after(earlier, store, facts["progress"]["step"])
         seed = int(paths.fingerprint([config.seed, self.model.fingerprint])[:8], 16)
         return history.ready_for(config, store, seed)

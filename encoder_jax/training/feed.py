@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from encoder_jax import settings
+from encoder_jax import validation
 from encoder_jax.batch import Batch
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data.loader import Layout, Loader, held_out_batches
 from encoder_jax.data.order import Position
 from encoder_jax.data.store import TokenStore
@@ -25,7 +25,9 @@ class History:
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "History":
         positions = stored["positions"].items()
-        return cls(stored["steps"], {key: settings.build(Position, own) for key, own in positions})
+        return cls(
+            stored["steps"], {key: validation.build(Position, own) for key, own in positions}
+        )
 
     @classmethod
     def at_start(cls, record: dict[str, Any]) -> "History":

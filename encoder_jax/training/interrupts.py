@@ -22,7 +22,7 @@ class Interrupted(RunError):
         self.status = 128 + signal_number
 
 
-class Wish(enum.IntEnum):
+class StopRequest(enum.IntEnum):
     """The largest that any host has wins."""
 
     GO_ON = 0
@@ -35,7 +35,7 @@ class Interrupts:
     """While entered, Ctrl-C and SIGTERM wait for `poll`. A second Ctrl-C does not."""
 
     def __init__(self, mesh: Mesh, minutes: float):
-        self._seconds, self._received = 60 * minutes, Wish.GO_ON
+        self._seconds, self._received = 60 * minutes, StopRequest.GO_ON
         self._everywhere = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
         self._largest = jax.jit(
             lambda x: x.max(), out_shardings=NamedSharding(mesh, PartitionSpec())
@@ -59,23 +59,25 @@ class Interrupts:
         self._last_save = time.monotonic()
         self._just_saved = True
 
-    def poll(self) -> Wish:
+    def poll(self) -> StopRequest:
         """Every host calls this after every step."""
         due = self._seconds and time.monotonic() - self._last_save > self._seconds
-        wish = self._received or (Wish.SAVE if due else Wish.GO_ON)
+        request = self._received or (StopRequest.SAVE if due else StopRequest.GO_ON)
         if jax.process_count() == 1:
-            return wish
+            return request
         shape = (self._everywhere.num_devices,)
         votes = jax.make_array_from_callback(
-            shape, self._everywhere, lambda _: np.array([wish], np.int32)
+            shape, self._everywhere, lambda _: np.array([request], np.int32)
         )
         self._votes.append(self._largest(votes))
         # Reading the vote of the step before never makes the devices wait for the host.
-        agreed = Wish(int(self._votes.popleft())) if len(self._votes) > 1 else Wish.GO_ON
-        granted, self._just_saved = self._just_saved and agreed == Wish.SAVE, False
-        return Wish.GO_ON if granted else agreed
+        agreed = (
+            StopRequest(int(self._votes.popleft())) if len(self._votes) > 1 else StopRequest.GO_ON
+        )
+        granted, self._just_saved = self._just_saved and agreed == StopRequest.SAVE, False
+        return StopRequest.GO_ON if granted else agreed
 
     def _receive(self, number: int, _: object) -> None:
         if self._received and number == signal.SIGINT:
             raise KeyboardInterrupt
-        self._received = Wish(number)
+        self._received = StopRequest(number)

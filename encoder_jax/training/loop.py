@@ -14,19 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.checkpoint.checkpoints import Checkpoints, by_path
+from encoder_jax.checkpoint.run_folder import RunFolder, read_metrics
 from encoder_jax.errors import Diverged
 from encoder_jax.model.network import Params
 from encoder_jax.objectives import Term
-from encoder_jax.objectives.rtd import merge_delta
 from encoder_jax.runtime import current_hosts, log, progress_bar
-from encoder_jax.training import checkpoints, hardware
-from encoder_jax.training.checkpoints import Checkpoints, by_path
-from encoder_jax.training.interrupts import Interrupted, Interrupts, Wish
+from encoder_jax.training import hardware
+from encoder_jax.training.interrupts import Interrupted, Interrupts, StopRequest
 from encoder_jax.training.mesh import local_rows, put_rows
-from encoder_jax.training.metrics import MetricWriter, Progress, add_terms, means, read_metrics
+from encoder_jax.training.metrics import MetricWriter, Progress, add_terms, means
 from encoder_jax.training.optimizer import learning_rate
 from encoder_jax.training.phases import Stage
-from encoder_jax.training.run_folder import RunFolder
 from encoder_jax.training.step import Report, State, Trainer
 
 _PREFETCH = 4
@@ -91,8 +91,7 @@ def train(
 
 def _carry_over(state: State, trainer: Trainer, seed: int) -> State:
     """Keeps each weight and moment that the next phase also has. The others start afresh."""
-    if not any(name.startswith("delta/") for name in trainer.shapes.params):
-        state = state._replace(params=merge_delta(state.params))
+    state = state._replace(params=trainer.blueprint.adopt(state.params))
     old, fresh = by_path(state), trainer.initial_state(seed)
     leaves = [
         old[name] if name in old and old[name].shape == new.shape else new
@@ -176,11 +175,13 @@ class _Loop:
                 self.state, report = program(self.state, *arguments)
                 pending.append(report)
 
-                done, wish = step + 1, self.interrupts.poll()
+                done, request = step + 1, self.interrupts.poll()
                 evaluate = _due(done, config.eval_every) or done == phase.stop
                 write = _due(done, config.log_every) or evaluate
                 save = (
-                    _due(done, config.checkpoint_every) or done == self.steps or wish >= Wish.SAVE
+                    _due(done, config.checkpoint_every)
+                    or done == self.steps
+                    or request >= StopRequest.SAVE
                 )
                 profiled = done - first == _STEPS_BEFORE_PROFILE + config.profile_steps
                 # Staying a step behind keeps the devices busy while the host reads a report.
@@ -194,8 +195,8 @@ class _Loop:
                     self._log(phase, trainer, rate, evaluate)
                 if save:
                     self._save(phase)
-                if wish > Wish.SAVE and done < self.steps:
-                    raise Interrupted(done, wish)
+                if request > StopRequest.SAVE and done < self.steps:
+                    raise Interrupted(done, request)
 
     def _absorb(self, report: Report, phase: Stage) -> None:
         progress, weights = self.progress, phase.objective.weights

@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from encoder_jax.config.schema import MeshConfig
+from encoder_jax.config.pretrain import MeshConfig
 from encoder_jax.errors import UserError
 from encoder_jax.model.partition import MESH_AXES, ROW_AXES
 

@@ -1,6 +1,5 @@
 """Adds up the steps' reports, and writes `metrics.jsonl` and TensorBoard events."""
 
-import contextlib
 import dataclasses
 import json
 import shutil
@@ -9,6 +8,7 @@ import time
 from typing import Any
 
 from encoder_jax import paths
+from encoder_jax.checkpoint.run_folder import read_metrics
 from encoder_jax.objectives.losses import Term
 from encoder_jax.objectives.trainable import Trainable
 
@@ -38,15 +38,6 @@ def means(sums: dict[str, list[float]], objective: Trainable) -> dict[str, float
     metrics = {name: total / size for name, (total, size) in sums.items() if size}
     loss = sum(weight * metrics.get(name, 0.0) for name, weight in objective.weights.items())
     return {"loss": loss} | metrics | objective.derived_metrics(metrics)
-
-
-def read_metrics(folder: paths.Path, last_step: int) -> list[dict[str, Any]]:
-    """The lines up to `last_step`. A killed run may have left later ones, and half of one."""
-    path, lines = folder / "metrics.jsonl", []
-    for text in path.read_text().splitlines() if path.exists() else ():
-        with contextlib.suppress(ValueError):
-            lines.append(json.loads(text))
-    return [line for line in lines if line["step"] <= last_step]
 
 
 class MetricWriter:

@@ -5,7 +5,7 @@ from typing import Any
 
 import optax
 
-from encoder_jax.config.schema import OptimizerConfig
+from encoder_jax.config.pretrain import OptimizerConfig
 from encoder_jax.model.network import Params
 
 

@@ -9,15 +9,15 @@ from jax.sharding import Mesh
 
 from encoder_jax import objectives
 from encoder_jax.batch import Vocabulary
-from encoder_jax.config.schema import LoopConfig, RunConfig
+from encoder_jax.config.pretrain import LoopConfig, RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.model.attention import choose_kernel
 from encoder_jax.objectives.base import Objective
 from encoder_jax.objectives.trainable import Trainable
-from encoder_jax.settings import require
 from encoder_jax.training.mesh import count_passes
 from encoder_jax.training.optimizer import create_optimizer
 from encoder_jax.training.step import Trainer
+from encoder_jax.validation import require
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,24 +6,24 @@ from typing import Any
 
 import jax
 
-from encoder_jax import objectives, paths, runtime, settings
+from encoder_jax import objectives, paths, runtime, validation
+from encoder_jax.checkpoint.run_folder import RunFolder, with_dtype
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data import segmentation
 from encoder_jax.data.prepare import is_store, prepare
 from encoder_jax.data.store import TokenStore
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import load_tokenizer
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Blueprint
 from encoder_jax.runtime import Hosts, log
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 from encoder_jax.training import baseline, continuing, loop
 from encoder_jax.training.continuing import Origin
 from encoder_jax.training.feed import CorpusFeed, History
 from encoder_jax.training.mesh import create_mesh
 from encoder_jax.training.phases import Phase, nominal_phases, plan_phases, totals
-from encoder_jax.training.run_folder import RunFolder, with_dtype
 
 # Faster than a larger one, since more of it stays in the cache.
 _CPU_MICROBATCH = 2048
@@ -89,7 +89,7 @@ def pretrain(
         origin = Origin(model)
         facts = origin.facts(folder, record) | {"objectives": _objectives_code(config)}
         if model:
-            shape = record and settings.build(EncoderConfig, record["model"])
+            shape = record and validation.build(EncoderConfig, record["model"])
             config = continuing.with_shape(config, shape or origin.model.architecture.encoder)
         config = _for_this_machine(config, record)
         # Preparation can take hours, so whatever can be refused without it is refused first.

@@ -15,7 +15,7 @@ import scipy.stats
 
 import encoder_jax
 from encoder_jax import runtime
-from encoder_jax.data.judged import JudgedSource
+from encoder_jax.datasets.retrieval import RetrievalSource
 from encoder_jax.retrieval import ranking
 
 RESULTS = Path(__file__).with_name("results")
@@ -78,7 +78,7 @@ class Experiment:
 
     def run(self, row: str) -> dict:
         _, embedder, reranker, _ = ROWS[row]
-        test = JudgedSource(self.scifact).read("test")
+        test = RetrievalSource(self.scifact).read("test")
         result = {"version": encoder_jax.__version__, "data": test.fingerprint}
         if embedder:
             model = encoder_jax.load(self.model(embedder))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import scoring
 import trials
 
-from encoder_jax import paths, settings
+from encoder_jax import paths, validation
+from encoder_jax.checkpoint.run_folder import MAY_CHANGE
 from encoder_jax.config import presets
-from encoder_jax.training.run_folder import MAY_CHANGE
 
 FORMAT, FORMAT_VERSION = "encoder_jax speedrun result", 1
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -52,7 +52,7 @@ REFERENCE = [_quick(f"BERT-Tiny at {rate:g}", BERT_TINY, rate) for rate in (3e-4
 
 def _preset(name: str) -> dict[str, Any]:
     """Without settings at their default, so that a new setting does not outdate a result."""
-    own, usual = (settings.flatten(presets.with_defaults(config)) for config in (name, {}))
+    own, usual = (validation.flatten(presets.with_defaults(config)) for config in (name, {}))
     return {k: v for k, v in own.items() if v != usual.get(k) and not k.startswith(MAY_CHANGE)}
 
 

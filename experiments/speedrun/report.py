@@ -10,7 +10,7 @@ import scoring
 import trials
 from matplotlib.figure import Figure
 
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Architecture, Blueprint
@@ -18,7 +18,7 @@ from encoder_jax.study.tables import markdown
 
 COLUMNS, MISSING, LENGTH = [scoring.PROBE, *scoring.QUICK, "Mean"], "…", 128
 PRESET = "the preset: 10× the compute"
-BERT_TINY = EncoderConfig(layers=2, width=128, heads=2, mlp_width=512, pooler=True)
+BERT_TINY = EncoderConfig.of(layers=2, width=128, heads=2, mlp_width=512, pooler=True)
 
 
 def quick_scores(*alternatives: records.Record, out: Path) -> dict[str, float] | None:

@@ -17,8 +17,8 @@ import scoring
 
 import encoder_jax
 from encoder_jax import runtime
+from encoder_jax.checkpoint.run_folder import RunFolder
 from encoder_jax.study.running import code_version
-from encoder_jax.training.run_folder import RunFolder
 
 EVERYTHING = {record.label: record for record in records.EVERY}
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import encoder_jax
 from encoder_jax import paths
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.benchmarks import find_task
-from encoder_jax.data.labelled.examples import Dataset
-from encoder_jax.data.labelled.source import Source, cut
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import find_task
+from encoder_jax.datasets.examples import Dataset
+from encoder_jax.datasets.source import LabelledSource, cut
 from encoder_jax.errors import Diverged
-from encoder_jax.finetuning.labelled import LabelledTuning
 from encoder_jax.finetuning.splits import Splits
+from encoder_jax.finetuning.supervised import SupervisedTuning
 from encoder_jax.study.evaluations import Probe, Subject
 
 # Each task's name for `--task`, its folder and its metric.
@@ -62,7 +62,7 @@ class Scorer:
 
     def on_the_cut(self, task: str, settings: dict[str, Any]) -> float:
         (train, held), config = training_cut(task, self.data), TuningConfig.of(settings)
-        tuning = LabelledTuning(self.model, Splits.of(train, train, {"": held}, config), config)
+        tuning = SupervisedTuning(self.model, Splits.of(train, train, {"": held}, config), config)
         folder = self.workdir / f"{task}-{paths.fingerprint(settings)[:8]}"
         return tuning.run(folder, seed=0)["metrics"][TASKS[task][2]]
 
@@ -93,7 +93,9 @@ def _score(attempt: dict[str, Any]) -> float:
 @functools.cache
 def training_cut(task: str, data: Path) -> tuple[Dataset, Dataset]:
     name, folder, _ = TASKS[task]
-    train, held = cut(Source(find_task(name), data / folder).read("train"), _HELD, "the search")
+    train, held = cut(
+        LabelledSource(find_task(name), data / folder).read("train"), _HELD, "the search"
+    )
     return without_shared_phrases(train, held) if name == "sst2" else (train, held)
 
 

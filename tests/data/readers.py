@@ -9,12 +9,12 @@ import pyarrow.parquet  # noqa: F401 (loaded before the cap is set)
 
 from encoder_jax import UserError, paths
 from encoder_jax.data.documents import DataConfig, read_documents
-from encoder_jax.data.judged import JudgedSource
-from encoder_jax.data.labelled.benchmarks import find_task
-from encoder_jax.data.labelled.source import Source
-from encoder_jax.data.passages import Passages
-from encoder_jax.data.prompts import read_prompts
-from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.datasets.benchmarks import find_task
+from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.prompts import read_prompts
+from encoder_jax.datasets.retrieval import RetrievalSource
+from encoder_jax.datasets.source import LabelledSource
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 SPARE_MEMORY = 2**29
 
@@ -24,21 +24,21 @@ def read(reader, path):
     path = Path(path)
     match reader:
         case "corpus":
-            return list(read_documents(paths.Path(path), DataConfig()))
+            return list(read_documents(paths.Path(path), DataConfig.of()))
         case "passages":
             Passages(path).check()
             return [passage[:2] for passage in Passages(path)]
         case "pairs":
-            return not JudgedSource(path).unlabelled and JudgedSource(path).read().groups()
+            return not RetrievalSource(path).unlabelled and RetrievalSource(path).read().groups()
         case "qrels":
-            return JudgedSource(path.parents[1]).read().grades
+            return RetrievalSource(path.parents[1]).read().grades
         case "prompts":
             return read_prompts(str(path))
         case "tokenizer":
             return load_tokenizer(path).completed(mask=True).backend.encode("cat cats ☃").ids
         case "tokenizer folder":
             return read("tokenizer", path.parent)
-    return [example[1:4] for example in Source(find_task(reader), path).read().examples]
+    return [example[1:4] for example in LabelledSource(find_task(reader), path).read().examples]
 
 
 def outcome(reader, path):

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from readers import read
 
 from encoder_jax import UserError
-from encoder_jax.data.tokenizer_files import word_piece_backend
+from encoder_jax.tokenizer.loading import word_piece_backend
 
 from labelled import write
 from support import documents

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import paths
-from encoder_jax.data import text
 from encoder_jax.data.corpus import find_files
 from encoder_jax.data.documents import DataConfig, read_documents
 from encoder_jax.errors import UserError
+from encoder_jax.files import text
 
 TEXTS = ["First line.\nSecond line, with café.", 'A "quoted" 日本語 text.', "NA"]
 PLAIN = "\n\n".join(TEXTS) + "\n"
@@ -48,7 +48,7 @@ def zipped():
 
 def read(folder, name, content, **settings):
     (folder / name).write_bytes(content)
-    return list(read_documents(paths.Path(folder / name), DataConfig(**settings)))
+    return list(read_documents(paths.Path(folder / name), DataConfig.of(**settings)))
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import UserError
-from encoder_jax.data import text
-from encoder_jax.data.labelled import labels
-from encoder_jax.data.labelled.benchmarks import GLUE, TASKS
-from encoder_jax.data.labelled.source import cut
+from encoder_jax.datasets import labels
+from encoder_jax.datasets.benchmarks import GLUE, TASKS
+from encoder_jax.datasets.source import cut
+from encoder_jax.files import text
 
 from labelled import contents, read, records, write
 

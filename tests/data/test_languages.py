@@ -10,10 +10,10 @@ import encoder_jax
 from encoder_jax import UserError
 from encoder_jax.data import segmentation
 from encoder_jax.data.documents import DataConfig
-from encoder_jax.data.judged import Judged, JudgedSource
 from encoder_jax.data.prepare import prepare
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
+from encoder_jax.datasets.retrieval import RetrievalData, RetrievalSource
 from encoder_jax.evaluation import metrics, ranking
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from labelled import quick, write
 from support import MICRO, cli, documents, write_jsonl
@@ -27,7 +27,7 @@ def lines(language):
 
 
 def learn(texts, kind, size=2000):
-    return train_tokenizer(texts, TokenizerConfig(kind=kind, vocab_size=size))
+    return train_tokenizer(texts, TokenizerConfig.of(kind=kind, vocab_size=size))
 
 
 def pieces(tokenizer, text):
@@ -59,9 +59,9 @@ def test_wordpiece_keeps_a_long_run_and_all_but_an_unknown_character():
 def test_a_vocabulary_is_learned_from_the_end_of_a_file_too(tmp_path):
     """The English alone is several times what the sample takes."""
     texts = [*documents(12_000), *["привет мир " * 20] * 2000]
-    file, settings = write_jsonl(tmp_path / "a.jsonl", texts), TokenizerConfig(vocab_size=200)
+    file, settings = write_jsonl(tmp_path / "a.jsonl", texts), TokenizerConfig.of(vocab_size=200)
     assert sum(map(len, texts[:12_000])) > 3 * settings.sample_characters
-    tokenizer = prepare(str(file), DataConfig(), settings).tokenizer
+    tokenizer = prepare(str(file), DataConfig.of(), settings).tokenizer
     assert pieces(tokenizer, "привет мир") == ["привет", "мир"]
 
 
@@ -87,7 +87,7 @@ def test_whole_words_are_masked_only_where_the_tokenizer_finds_them(
     tmp_path, texts, kind, taken_for_a_word
 ):
     file = write_jsonl(tmp_path / "a.jsonl", texts)
-    store = prepare(str(file), DataConfig(), TokenizerConfig(kind=kind, vocab_size=1000))
+    store = prepare(str(file), DataConfig.of(), TokenizerConfig.of(kind=kind, vocab_size=1000))
     if taken_for_a_word:
         with pytest.raises(UserError, match=f"takes each {taken_for_a_word} for a word"):
             segmentation.require_words(store)
@@ -103,7 +103,7 @@ def test_the_command_refuses_whole_words_in_chinese(capsys):
 
 
 def test_bm25_finds_chinese_passages():
-    judged = JudgedSource(FOLDER / "chinese.csv").read()
+    judged = RetrievalSource(FOLDER / "chinese.csv").read()
     assert ranking.report(judged, None, None, 10)["bm25"]["ndcg@10"] == 1
 
 
@@ -119,7 +119,7 @@ def test_bm25_finds_chinese_passages():
     ],
 )
 def test_bm25_in_other_scripts(query, right, wrong):
-    judged = Judged("", {"a": right, "z": wrong}, {"q": query}, {"q": {"a": 1}})
+    judged = RetrievalData("", {"a": right, "z": wrong}, {"q": query}, {"q": {"a": 1}})
     assert ranking.report(judged, None, None, 10)["bm25"]["mrr@10"] == 1
 
 

@@ -16,7 +16,7 @@ import pytest
 import readers
 
 from encoder_jax import UserError
-from encoder_jax.data.records import MAX_DEPTH
+from encoder_jax.files.records import MAX_DEPTH
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
 MIB = 2**20

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import encoder_jax
 from encoder_jax import paths
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data import loader
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.loader import Layout, Loader, held_out_batches
@@ -34,7 +34,7 @@ def store_of(tmp_path_factory):
             borders = np.unique(rng.integers(1, WORDS, WORDS // length))
             docs = [" ".join(map(str, doc)) for doc in np.split(5 + np.arange(WORDS), borders)]
             text, out = write_jsonl(folder / "a.jsonl", docs), paths.Path(folder / "store")
-            stores[length] = prepare(str(text), DataConfig(holdout=0.0), NUMBERS, out=out)
+            stores[length] = prepare(str(text), DataConfig.of(holdout=0.0), NUMBERS, out=out)
         return stores[length]
 
     return build
@@ -150,7 +150,7 @@ def test_a_late_batch_takes_the_same_reads_as_an_early_one(store_of, monkeypatch
 
 
 def test_a_corpus_shorter_than_a_row_fills_it(tmp_path):
-    store = prepare(str(write_jsonl(tmp_path / "a.jsonl", ["5 6 7"])), DataConfig(), NUMBERS)
+    store = prepare(str(write_jsonl(tmp_path / "a.jsonl", ["5 6 7"])), DataConfig.of(), NUMBERS)
     assert np.bincount(words_of([load(store, length=32)(0)])).tolist() == [48] * 3
 
 
@@ -188,7 +188,7 @@ def test_a_continued_run_reads_new_text(store_of, tmp_path, monkeypatch, exporte
 def test_held_out_rows_count_once_and_hosts_take_equal_steps(tmp_path, count, batch_size):
     write_jsonl(tmp_path / "text/train.jsonl", ["5 6"])
     write_jsonl(tmp_path / "text/validation.jsonl", [f"{10 + i} " * 4 for i in range(count)])
-    layout = Layout(prepare(str(tmp_path / "text"), DataConfig(), NUMBERS), 8, batch_size)
+    layout = Layout(prepare(str(tmp_path / "text"), DataConfig.of(), NUMBERS), 8, batch_size)
     hosts = [
         list(held_out_batches(layout, VOCABULARY, 1000, rows))
         for rows in np.split(np.arange(batch_size), 4)

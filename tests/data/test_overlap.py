@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import UserError
-from encoder_jax.data.holdout import held_out
-from encoder_jax.data.judged import JudgedSource
-from encoder_jax.data.labelled.source import cut
-from encoder_jax.data.overlap import Content, Seen, nested
+from encoder_jax.datasets.holdout import held_out
+from encoder_jax.datasets.overlap import Content, Seen, nested
+from encoder_jax.datasets.retrieval import RetrievalSource
+from encoder_jax.datasets.source import cut
 
 from labelled import read, write
 
@@ -108,7 +108,7 @@ def test_held_out_queries_have_passages_that_training_never_shows(tmp_path):
         for i in range(100)
     ]
     rest, part = (
-        own.groups() for own in JudgedSource(write(tmp_path / "a.jsonl", rows)).read().cut(0.1)
+        own.groups() for own in RetrievalSource(write(tmp_path / "a.jsonl", rows)).read().cut(0.1)
     )
     assert (len(rest), len(part)) == (90, 10)
     shown = {text for good, bad in rest.values() for text in good + bad}

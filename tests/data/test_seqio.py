@@ -10,17 +10,17 @@ from encoder_jax.data.loader import Layout, Loader
 from encoder_jax.data.order import Position
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.seqio_tasks import seqio, tf, tfds
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.errors import UserError
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from labelled import contents
 from support import documents, python, write_jsonl
 
-TOKENIZER = train_tokenizer([*documents(50), "0 1"], TokenizerConfig(vocab_size=120))
+TOKENIZER = train_tokenizer([*documents(50), "0 1"], TokenizerConfig.of(vocab_size=120))
 
 
 def texts(source, split="train"):
-    (only,) = open_corpus(source, DataConfig())
+    (only,) = open_corpus(source, DataConfig.of())
     return [text for shard in only.shards if shard.split == split for text in shard.read()]
 
 
@@ -46,10 +46,10 @@ def test_a_real_tfds_dataset(tmp_path, monkeypatch):
     build_dataset(tmp_path, "animals", "text", {"train": train, "validation": validation})
     assert sorted(texts("tfds:animals")) == sorted(train)
     assert sorted(texts("tfds:animals:1.0.0", "validation")) == sorted(validation)
-    summary = prepare("tfds:animals", DataConfig(), TOKENIZER).summary()
+    summary = prepare("tfds:animals", DataConfig.of(), TOKENIZER).summary()
     assert (summary["train_documents"], summary["validation_documents"]) == (30, 4)
     with pytest.raises(UserError, match="no field 'body'"):
-        prepare("tfds:animals", DataConfig(text_field="body"), TOKENIZER)
+        prepare("tfds:animals", DataConfig.of(text_field="body"), TOKENIZER)
     for source in "tfds:absent", "tfds:c4", "seqio:c4":
         with pytest.raises(UserError, match="tfds build"):
             texts(source)
@@ -76,7 +76,8 @@ def test_standard_tasks_name_what_tfds_builds(name, tmp_path, monkeypatch):
 def test_a_task_over_files_gives_the_same_store_as_the_files(corpus):
     seqio_tasks.add_file_task("same_as_files", corpus)
     stores = [
-        prepare(source, DataConfig(), TOKENIZER) for source in ("seqio:same_as_files", str(corpus))
+        prepare(source, DataConfig.of(), TOKENIZER)
+        for source in ("seqio:same_as_files", str(corpus))
     ]
     assert stores[0].fingerprint == stores[1].fingerprint
 
@@ -97,7 +98,7 @@ add_file_task("zeros", {str(tmp_path / "zeros.jsonl")!r}, [to_zeros])
 add_file_task("ones", {str(tmp_path / "ones.jsonl")!r})
 seqio.MixtureRegistry.add("digits", [("zeros", 3), ("ones", 1)])
 """)
-    tokens = prepare(f"seqio:{tmp_path / 'mine.py'}:digits", DataConfig(), TOKENIZER)
+    tokens = prepare(f"seqio:{tmp_path / 'mine.py'}:digits", DataConfig.of(), TOKENIZER)
     loader = Loader(Layout(tokens, 16, 10), Position.start(0, 14), TOKENIZER.vocabulary)
     first = np.concatenate([loader(step).inputs.tokens[:, 1] for step in range(40)])
     assert (first == TOKENIZER.backend.token_to_id("0")).mean() == pytest.approx(0.75, abs=0.01)

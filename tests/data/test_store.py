@@ -15,8 +15,8 @@ from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.shuffle import shuffled
 from encoder_jax.data.store import TokenStore
-from encoder_jax.data.tokenizer_training import TokenizerConfig
 from encoder_jax.errors import UserError
+from encoder_jax.tokenizer.learning import TokenizerConfig
 
 from support import MICRO, cli, documents, numbers, write_jsonl
 
@@ -30,7 +30,7 @@ def build(folder, docs, holdout=0.0, files=1, tokenizer=NUMBERS):
         )
     return prepare(
         str(folder / "text"),
-        DataConfig(holdout=holdout),
+        DataConfig.of(holdout=holdout),
         tokenizer,
         out=paths.Path(folder / "store"),
     )
@@ -101,30 +101,36 @@ def test_an_interrupted_preparation_goes_on_from_its_last_part(tmp_path, small_p
     with pytest.raises(OSError, match="went away"):
         build(tmp_path, rows_of(300))
     with pytest.raises(UserError, match="unfinished"):
-        prepare(str(tmp_path / "store"), DataConfig(), NUMBERS)
+        prepare(str(tmp_path / "store"), DataConfig.of(), NUMBERS)
     again = prepare(
-        str(tmp_path / "text"), DataConfig(holdout=0.0), NUMBERS, out=paths.Path(tmp_path / "store")
+        str(tmp_path / "text"),
+        DataConfig.of(holdout=0.0),
+        NUMBERS,
+        out=paths.Path(tmp_path / "store"),
     )
     assert again.fingerprint == whole.fingerprint
     assert len(encoded) < 330
 
 
 def test_the_cache_is_reused_until_the_text_or_a_setting_changes(tmp_path):
-    file, learn = write_jsonl(tmp_path / "a.jsonl", documents(20)), TokenizerConfig(vocab_size=100)
-    first = prepare(str(file), DataConfig(), learn)
+    file, learn = (
+        write_jsonl(tmp_path / "a.jsonl", documents(20)),
+        TokenizerConfig.of(vocab_size=100),
+    )
+    first = prepare(str(file), DataConfig.of(), learn)
     written = (first.folder / "store.json").stat().mtime, first.folder
-    again = prepare(str(file), DataConfig(), learn)
+    again = prepare(str(file), DataConfig.of(), learn)
     assert ((again.folder / "store.json").stat().mtime, again.folder) == written
     assert (
-        prepare(str(shutil.copy(file, tmp_path / "b.jsonl")), DataConfig(), learn).fingerprint
+        prepare(str(shutil.copy(file, tmp_path / "b.jsonl")), DataConfig.of(), learn).fingerprint
         == first.fingerprint
     )
     assert (
-        prepare(str(file), DataConfig(), TokenizerConfig(vocab_size=99)).fingerprint
+        prepare(str(file), DataConfig.of(), TokenizerConfig.of(vocab_size=99)).fingerprint
         != first.fingerprint
     )
     assert (
-        prepare(str(write_jsonl(file, documents(20, seed=1))), DataConfig(), learn).fingerprint
+        prepare(str(write_jsonl(file, documents(20, seed=1))), DataConfig.of(), learn).fingerprint
         != first.fingerprint
     )
 
@@ -136,7 +142,7 @@ def test_preparation_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch)
     for count in 100, 200, 2000:
         file = write_jsonl(tmp_path / f"{count}.jsonl", ["5 6 7 8 " * 50] * count)
         tracemalloc.start()
-        prepare(str(file), DataConfig(holdout=0.0), tokenizer)
+        prepare(str(file), DataConfig.of(holdout=0.0), tokenizer)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
@@ -145,7 +151,7 @@ def test_preparation_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch)
 def test_empty_documents_and_unreadable_text_are_counted(tmp_path, caplog):
     prepare(
         str(write_jsonl(tmp_path / "a.jsonl", ["5 6", "", " ", "what is this"])),
-        DataConfig(),
+        DataConfig.of(),
         NUMBERS,
     )
     assert "2 documents hold no text" in caplog.text
@@ -169,7 +175,7 @@ def test_a_store_is_never_written_over_and_is_checked_when_opened(tmp_path):
     with pytest.raises(UserError, match="other data"):
         build(tmp_path, rows_of(8))
     with pytest.raises(UserError, match="not empty"):
-        prepare(str(tmp_path / "text"), DataConfig(), NUMBERS, out=paths.Path(tmp_path))
+        prepare(str(tmp_path / "text"), DataConfig.of(), NUMBERS, out=paths.Path(tmp_path))
     part = next(folder.glob("parts/*.bin"))
     part.write_bytes(part.read_bytes()[:-2])
     with pytest.raises(UserError, match=f"{part.name} is missing or truncated"):

@@ -5,9 +5,9 @@ import pytest
 import sentencepiece
 
 from encoder_jax import paths
-from encoder_jax.data.tokenizer_files import load_tokenizer
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.errors import UserError
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 from support import documents
 
@@ -30,7 +30,7 @@ def sentence_piece_file(folder, kind):
 
 def make(kind, folder):
     if kind in SIZES:
-        return train_tokenizer(TEXTS, TokenizerConfig(kind=kind, vocab_size=SIZES[kind]))
+        return train_tokenizer(TEXTS, TokenizerConfig.of(kind=kind, vocab_size=SIZES[kind]))
     return load_tokenizer(sentence_piece_file(folder, kind.removeprefix("sentencepiece ")))
 
 

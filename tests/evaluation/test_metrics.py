@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import UserError
-from encoder_jax.data.labelled.benchmarks import find_task
-from encoder_jax.data.labelled.examples import Dataset, Example
+from encoder_jax.datasets.benchmarks import find_task
+from encoder_jax.datasets.examples import Dataset, LabelledExample
 from encoder_jax.evaluation import glue, matching, metrics
-from encoder_jax.evaluation.cues import CueTable
+from encoder_jax.evaluation.audit.cues import CueTable
 from encoder_jax.evaluation.evaluating import sweep_threshold
 
 from labelled import read
 
 
 def dataset(task, gold):
-    examples = [Example(f"line {i + 1}", ("a",), label) for i, label in enumerate(gold)]
+    examples = [LabelledExample(f"line {i + 1}", ("a",), label) for i, label in enumerate(gold)]
     return Dataset(find_task(task), "data", examples)
 
 
@@ -126,7 +126,7 @@ def test_labels_that_mean_something_else_are_refused():
 
 def test_cue_figures():
     options = [("it is not", "it is"), ("it is", "it isn't"), ("not", "cannot"), ("a", "b")]
-    table = CueTable([Example("", ("",), 0, pair) for pair in options])
+    table = CueTable([LabelledExample("", ("",), 0, pair) for pair in options])
     assert table.figures(table.given(["not", "n't", "cannot"])) == {
         "applicability": 2,
         "productivity": 0.5,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import encoder_jax
-from encoder_jax.data.sequences import Template
 from encoder_jax.evaluation import copying, probes
+from encoder_jax.tokenizer.inputs import Template
 
 from labelled import read, records, write
 

@@ -11,9 +11,9 @@ import pytest
 
 import encoder_jax
 from encoder_jax import UserError
+from encoder_jax.checkpoint.loading import open_model
 from encoder_jax.evaluation import evaluating
 from encoder_jax.inference.model import Model
-from encoder_jax.training.saved import open_model
 
 from labelled import quick, read, records, unseen, write, write_splits
 from support import assert_close, cli, finish, learned, saved_steps, weights

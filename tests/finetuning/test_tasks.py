@@ -6,16 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from encoder_jax.config.schema import MeshConfig
-from encoder_jax.config.tuning import TuningConfig
-from encoder_jax.data.labelled.examples import Example
-from encoder_jax.data.sequences import Template
+from encoder_jax.checkpoint.loading import open_model
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.config.pretrain import MeshConfig
+from encoder_jax.datasets.bin_packing import pack
+from encoder_jax.datasets.examples import LabelledExample
 from encoder_jax.finetuning import heads, recipe
-from encoder_jax.finetuning.feed import Packed, pack
+from encoder_jax.finetuning.batches import Packed
 from encoder_jax.model.network import Blueprint
 from encoder_jax.tasks.tagging import UNSCORED
+from encoder_jax.tokenizer.inputs import Template
 from encoder_jax.training.mesh import create_mesh, put_rows
-from encoder_jax.training.saved import open_model
 from encoder_jax.training.step import row_keys
 
 from labelled import quick, read, records, write
@@ -112,12 +113,12 @@ def test_long_inputs_are_windowed_and_every_label_is_taught(tmp_path):
     _, base, _, tagging, _ = prepared(tmp_path / "tagging", "tagging")
     template, tags = Template(base.tokenizer, 32), ["O"] * 150
     tags[140] = "B-PLACE"
-    items = tagging.encode([Example("", ("cat",) * 150, tuple(tags))], template)
+    items = tagging.encode([LabelledExample("", ("cat",) * 150, tuple(tags))], template)
     taught = np.concatenate([item.target[item.target != UNSCORED] for item in items])
     assert [tagging.head.labels[i] for i in taught] == tags
 
     span, context = prepared(tmp_path / "span", "span")[3], "dog " * 140 + "the owl" + " dog" * 9
-    items = span.encode([Example("", ("cat", context), ((560, "the owl"),))], template)
+    items = span.encode([LabelledExample("", ("cat", context), ((560, "the owl"),))], template)
     pointed = {
         base.tokenizer.backend.decode(item.sequences[0].ids[item.target[0] : item.target[1] + 1])
         for item in items

@@ -10,13 +10,13 @@ import sentencepiece
 import tokenizers
 
 import encoder_jax
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import byte_pair_backend, load_tokenizer
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.hub.families import family_of
 from encoder_jax.hub.importing import stock_head
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.model.network import Architecture
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
+from encoder_jax.tokenizer.loading import byte_pair_backend, load_tokenizer
 
 from references import torch, transformers
 from support import assert_close, documents, random_network, small
@@ -54,7 +54,7 @@ def published_bpe(special):
 def tokenizer_of(kind, folder):
     if kind in ("wordpiece", "bpe"):
         return train_tokenizer(
-            CORPUS, TokenizerConfig(kind=kind, vocab_size=150 + 150 * (kind == "bpe"))
+            CORPUS, TokenizerConfig.of(kind=kind, vocab_size=150 + 150 * (kind == "bpe"))
         )
     if kind == "sentencepiece":
         sentencepiece.SentencePieceTrainer.train(

@@ -8,15 +8,15 @@ import tokenizers
 
 import encoder_jax
 from encoder_jax import UserError, paths
+from encoder_jax.checkpoint.loading import open_model
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
-from encoder_jax.data.tokenizer import Tokenizer
-from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.hub.card import model_card
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Pretrained
+from encoder_jax.tokenizer.core import Tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 from encoder_jax.training.phases import plan_phases
-from encoder_jax.training.saved import open_model
 
 from references import TEXTS, TOKENIZER, save_random, token_logits, torch, transformers, unpadded
 from support import assert_close, cli, config, random_network, weights

@@ -160,4 +160,6 @@ def test_debertas_buckets_at_the_published_size():
 
     distance = np.arange(-2000, 2001)
     theirs = (make_log_bucket_position(torch.tensor(distance), 256, 512).long() + 256).clamp(0, 511)
-    assert relative_rows(distance, EncoderConfig(positions="relative")).tolist() == theirs.tolist()
+    assert (
+        relative_rows(distance, EncoderConfig.of(positions="relative")).tolist() == theirs.tolist()
+    )

@@ -5,7 +5,7 @@ import pytest
 
 import encoder_jax
 from encoder_jax import UserError
-from encoder_jax.data.tokenizer_files import load_tokenizer
+from encoder_jax.tokenizer.loading import load_tokenizer
 
 from references import download, token_logits, torch, transformers, unpadded
 from support import config, metrics, python

@@ -14,19 +14,19 @@ from hypothesis import strategies as st
 import encoder_jax
 from encoder_jax import Model, UserError
 from encoder_jax.cli import predict
-from encoder_jax.data.prompts import read_prompts
-from encoder_jax.data.sequences import windows
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
+from encoder_jax.datasets.prompts import read_prompts
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference.predicting import predictions
 from encoder_jax.inference.runner import plan_batches
 from encoder_jax.model import HeadConfig
 from encoder_jax.model.config import RTD_HEAD
 from encoder_jax.model.network import Architecture
+from encoder_jax.tokenizer.inputs import windows
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from support import assert_close, documents, random_network, small
 
-TOKENIZER = train_tokenizer(documents(50), TokenizerConfig(vocab_size=150))
+TOKENIZER = train_tokenizer(documents(50), TokenizerConfig.of(vocab_size=150))
 HEADS = {
     "classification": HeadConfig("classification", ("bad", "good"), pooling="mean"),
     "tagging": HeadConfig("tagging", ("A", "B", "C")),
@@ -227,7 +227,7 @@ def test_predict_reads_a_spreadsheet_and_prints_a_line_for_each_row(tmp_path):
 
 
 def test_standard_input_has_a_limit(monkeypatch):
-    monkeypatch.setattr("encoder_jax.data.text.MAX_FILE_CHARACTERS", 20)
+    monkeypatch.setattr("encoder_jax.files.text.MAX_FILE_CHARACTERS", 20)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"query": "a cat"}')))
     assert read_prompts("-") == [{"text": "a cat"}]
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a cat\n" * 4)))

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from encoder_jax.config.schema import RunConfig
-from encoder_jax.model import Encoder, cost, positions, precision
+from encoder_jax.config.pretrain import RunConfig
+from encoder_jax.model import Encoder, cost, cpu, positions
 from encoder_jax.model.layers import drop
 from encoder_jax.model.network import Blueprint
 from encoder_jax.model.precision import add_bias, contract
@@ -82,7 +82,7 @@ def test_padding_stays_finite_in_bfloat16(block):
 @pytest.fixture(params=["instructions", "none"])
 def either_cpu(request, monkeypatch):
     """A CPU multiplies bfloat16 in one of two ways, and each runs on any CPU."""
-    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: request.param == "instructions")
+    monkeypatch.setattr(cpu, "cpu_has_bfloat16", lambda: request.param == "instructions")
 
 
 def test_operands_and_cotangents_are_rounded_to_bfloat16(either_cpu):

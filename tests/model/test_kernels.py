@@ -3,17 +3,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from encoder_jax.config.schema import MeshConfig
+from encoder_jax.config.pretrain import MeshConfig
 from encoder_jax.errors import UserError
 from encoder_jax.model.attention import choose_kernel
-from encoder_jax.model.kernels import Reach, xla_attention
+from encoder_jax.model.kernels import AttentionMask, xla_attention
 from encoder_jax.model.splash import splash_attention
 from encoder_jax.training.mesh import create_mesh
 
 from support import assert_close, small
 
-REACHES = [Reach(False, None), Reach(True, None), Reach(False, 9), Reach(True, 9)]
-NEAR = [Reach(False, 2), Reach(True, 2)]  # A CPU takes these one diagonal at a time.
+MASK_RULES = [
+    AttentionMask(False, None),
+    AttentionMask(True, None),
+    AttentionMask(False, 9),
+    AttentionMask(True, 9),
+]
+NEAR = [
+    AttentionMask(False, 2),
+    AttentionMask(True, 2),
+]  # A CPU takes these one diagonal at a time.
 
 
 def operands(rows, length, heads=2, size=8):
@@ -24,53 +32,53 @@ def operands(rows, length, heads=2, size=8):
     return q, k, v, segments, cotangent
 
 
-def with_gradients(kernel, reach, q, k, v, segments, cotangent):
+def with_gradients(kernel, mask_rule, q, k, v, segments, cotangent):
     def run(q, k, v):
-        out, pull = jax.vjp(lambda *qkv: kernel(*qkv, jnp.asarray(segments), reach), q, k, v)
+        out, pull = jax.vjp(lambda *qkv: kernel(*qkv, jnp.asarray(segments), mask_rule), q, k, v)
         return out, pull(cotangent)
 
     return jax.jit(run)(q, k, v)
 
 
-def jax_attention(q, k, v, segments, reach):
+def jax_attention(q, k, v, segments, mask_rule):
     out = jax.nn.dot_product_attention(
         *(x.swapaxes(1, 2) for x in (q, k, v)),
         mask=(segments[:, :, None] == segments[:, None])[:, None],
         scale=1.0,
-        is_causal=reach.causal,
-        local_window_size=reach.radius,
+        is_causal=mask_rule.causal,
+        local_window_size=mask_rule.radius,
     )
     return out.swapaxes(1, 2)
 
 
 @pytest.mark.parametrize("length", [20, 150])  # Dense, and in bands that do not divide the length.
-@pytest.mark.parametrize("reach", [*REACHES, *NEAR], ids=str)
-def test_xla_attention_equals_jaxs_own(reach, length):
+@pytest.mark.parametrize("mask_rule", [*MASK_RULES, *NEAR], ids=str)
+def test_xla_attention_equals_jaxs_own(mask_rule, length):
     inputs = operands(2, length)
     assert_close(
-        with_gradients(xla_attention, reach, *inputs),
-        with_gradients(jax_attention, reach, *inputs),
+        with_gradients(xla_attention, mask_rule, *inputs),
+        with_gradients(jax_attention, mask_rule, *inputs),
         1e-5,
     )
 
 
-@pytest.mark.parametrize("reach", [REACHES[2], NEAR[0]], ids=str)
-def test_bfloat16_attention_is_as_close_as_its_rounding_allows(reach):
+@pytest.mark.parametrize("mask_rule", [MASK_RULES[2], NEAR[0]], ids=str)
+def test_bfloat16_attention_is_as_close_as_its_rounding_allows(mask_rule):
     q, k, v, segments, cotangent = operands(2, 150)
     q, k, v, cotangent = (x.astype(jnp.bfloat16) for x in (q, k, v, cotangent))
-    got = with_gradients(xla_attention, reach, q, k, v, segments, cotangent)
+    got = with_gradients(xla_attention, mask_rule, q, k, v, segments, cotangent)
     q, k, v, cotangent, got = jax.tree.map(np.float32, (q, k, v, cotangent, got))
-    assert_close(got, with_gradients(jax_attention, reach, q, k, v, segments, cotangent), 0.015)
+    assert_close(got, with_gradients(jax_attention, mask_rule, q, k, v, segments, cotangent), 0.015)
 
 
 @pytest.mark.parametrize("length", [128, 384])  # One block and the fused backward pass; several.
-@pytest.mark.parametrize("reach", REACHES, ids=str)
-def test_splash_equals_xla(reach, length):
+@pytest.mark.parametrize("mask_rule", MASK_RULES, ids=str)
+def test_splash_equals_xla(mask_rule, length):
     inputs = operands(2, length, size=64)
     inputs = (inputs[0] / 8, *inputs[1:])
     assert_close(
-        with_gradients(splash_attention, reach, *inputs),
-        with_gradients(xla_attention, reach, *inputs),
+        with_gradients(splash_attention, mask_rule, *inputs),
+        with_gradients(xla_attention, mask_rule, *inputs),
         1e-5,
     )
 
@@ -78,14 +86,14 @@ def test_splash_equals_xla(reach, length):
 def test_splash_on_a_mesh_equals_xla():
     inputs = operands(4, 128)
     with jax.set_mesh(create_mesh(MeshConfig(2, 2, 2))):
-        sharded = with_gradients(splash_attention, REACHES[2], *inputs)
-    assert_close(sharded, with_gradients(xla_attention, REACHES[2], *inputs), 1e-5)
+        sharded = with_gradients(splash_attention, MASK_RULES[2], *inputs)
+    assert_close(sharded, with_gradients(xla_attention, MASK_RULES[2], *inputs), 1e-5)
 
 
 def test_local_attention_costs_in_proportion_to_length():
     def flops(length):
         lowered = jax.jit(xla_attention, static_argnums=4).lower(
-            *operands(1, length)[:4], Reach(False, 16)
+            *operands(1, length)[:4], AttentionMask(False, 16)
         )
         return lowered.compile().cost_analysis()["flops"]
 

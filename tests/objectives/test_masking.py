@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from encoder_jax.data import packing, store
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
 from encoder_jax.objectives import ObjectiveConfig
 from encoder_jax.objectives.masking import mask_batch
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from support import VOCABULARY, batch_of, documents, keys
 
@@ -89,11 +89,11 @@ def test_spans_have_the_length_asked_for():
 
 @pytest.mark.parametrize(("kind", "size"), [("wordpiece", 90), ("bpe", 275)])
 def test_whole_words_of_a_real_tokenizer(kind, size):
-    tokenizer = train_tokenizer(documents(50), TokenizerConfig(kind=kind, vocab_size=size))
+    tokenizer = train_tokenizer(documents(50), TokenizerConfig.of(kind=kind, vocab_size=size))
     ((ids, starts, _),) = tokenizer.encode_documents([" ".join(["unbelievably good"] * 4)])
     stream = np.pad(store.to_entries(ids, starts, "<u2"), (0, 20))
     batch = packing.pack(np.tile(stream, (50, 1)), tokenizer.vocabulary)
-    config = ObjectiveConfig(selection="word", mask_rate=0.3)
+    config = ObjectiveConfig.of(selection="word", mask_rate=0.3)
     example = mask_batch(batch, keys(50), config, tokenizer.vocabulary)
     for slots, targets, scored in zip(*map(np.asarray, example[1:4]), strict=True):
         hidden = targets[scored][np.argsort(slots[scored])].tolist()

@@ -19,7 +19,7 @@ from support import VOCABULARY, assert_close, batch_of, keys, random_batch, rand
 
 
 def setup(model=None, vocabulary=VOCABULARY, **settings):
-    objective = objectives.create(ObjectiveConfig(**settings), model or small(), vocabulary)
+    objective = objectives.create(ObjectiveConfig.of(**settings), model or small(), vocabulary)
     blueprint, params = random_network(objective.build)
 
     def terms(params, batch):
@@ -191,7 +191,8 @@ def test_the_kept_table_is_the_one_that_the_discriminator_read():
     objective, params, _ = setup(name="rtd", embeddings="disentangled")
     inputs = random_batch().inputs
     network = random_network(objective.build)[0].assemble(params)
-    kept = random_network(objective.architecture.build)[0].assemble(rtd.merge_delta(params))
+    blueprint_kept = random_network(objective.architecture.build)[0]
+    kept = blueprint_kept.assemble(blueprint_kept.adopt(params))
     assert_close(
         kept.encoder.embeddings(inputs),
         network.encoder.embeddings(inputs) + network.delta(inputs),
@@ -208,7 +209,9 @@ def test_the_flop_count_agrees_with_xla(name, block):
     model = small(
         block, **wide, **({"embedding_width": 128} if block == "narrow" else {"local_radius": 0})
     )
-    objective = objectives.create(ObjectiveConfig(name=name), model, VOCABULARY._replace(size=8192))
+    objective = objectives.create(
+        ObjectiveConfig.of(name=name), model, VOCABULARY._replace(size=8192)
+    )
     blueprint, _ = random_network(objective.build)
 
     def loss(params, batch):

@@ -16,7 +16,7 @@ ROWS, LENGTH = 3, 40
 
 def billed(kind, model=None):
     return objectives.step_flops(
-        kind(ObjectiveConfig(), model or small(), VOCABULARY), ROWS, LENGTH
+        kind(ObjectiveConfig.of(), model or small(), VOCABULARY), ROWS, LENGTH
     )
 
 
@@ -32,7 +32,7 @@ def billed(kind, model=None):
 )
 def test_the_trace_equals_the_closed_form(block, settings):
     model = small(block, dtype="bfloat16", remat="full")
-    objective = objectives.create(ObjectiveConfig(**settings), model, VOCABULARY)
+    objective = objectives.create(ObjectiveConfig.of(**settings), model, VOCABULARY)
     assert tracing.training_flops(objective, ROWS, LENGTH) == 3 * ROWS * objective.flops(LENGTH)
 
 

@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import encoder_jax
-from encoder_jax import objectives, paths, settings, study
+from encoder_jax import objectives, paths, study, validation
 from encoder_jax.cli import main
 from encoder_jax.config import presets
 from encoder_jax.data.loader import Layout, Loader
@@ -45,7 +45,7 @@ def surface():
     found = {f"preset {name}": name for name in [*presets.names(), *presets.TUNING]}
     for name in "default", "finetune":  # The docs refer to these files for the settings.
         found |= {
-            f"{name} {key}": name for key in settings.flatten(presets.with_defaults({}, name))
+            f"{name} {key}": name for key in validation.flatten(presets.with_defaults({}, name))
         }
     parser = main.build_parser()
     commands = next(a for a in parser._actions if isinstance(a, argparse._SubParsersAction))

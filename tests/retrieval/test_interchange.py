@@ -96,9 +96,9 @@ def test_mteb_scores_a_loaded_model(model, beir):
     mteb = pytest.importorskip("mteb")
     from datasets import Dataset
 
-    from encoder_jax.data.judged import JudgedSource
+    from encoder_jax.datasets.retrieval import RetrievalSource
 
-    judged, task = JudgedSource(beir).read(), mteb.get_task("SciFact")
+    judged, task = RetrievalSource(beir).read(), mteb.get_task("SciFact")
     corpus, queries = (
         Dataset.from_dict({"id": list(texts), "text": list(texts.values())})
         for texts in (judged.passages, judged.queries)

@@ -11,21 +11,21 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from encoder_jax.batch import Inputs
-from encoder_jax.config.schema import MeshConfig
-from encoder_jax.data.sequences import Template
-from encoder_jax.data.tokenizer_training import TokenizerConfig, train_tokenizer
+from encoder_jax.config.pretrain import MeshConfig
 from encoder_jax.finetuning.groups import BiEncoderFeed, CropFeed
 from encoder_jax.model import HeadConfig
 from encoder_jax.model.network import Architecture
 from encoder_jax.tasks.contrastive import ABSENT, Contrastive, GroupBatch, GroupShape
 from encoder_jax.tasks.reranking import Reranking
+from encoder_jax.tokenizer.inputs import Template
+from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 from encoder_jax.training.mesh import create_mesh, put_rows
 from encoder_jax.training.step import Trainer, row_keys
 
 from support import assert_close, documents, keys, random_network, small
 
 SHAPE, TEMPERATURE = GroupShape(4, 6, 2), 0.1
-TOKENIZER = train_tokenizer(documents(50), TokenizerConfig(vocab_size=130))
+TOKENIZER = train_tokenizer(documents(50), TokenizerConfig.of(vocab_size=130))
 PHASE = types.SimpleNamespace(config=types.SimpleNamespace(seed=0))
 
 

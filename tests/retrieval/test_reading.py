@@ -9,8 +9,8 @@ import pyarrow.parquet
 import pytest
 
 from encoder_jax import Reading, UserError
-from encoder_jax.data.judged import JudgedSource
-from encoder_jax.data.passages import Passages
+from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.retrieval import RetrievalSource
 
 from labelled import contents, write
 from pairs import write_beir
@@ -26,7 +26,7 @@ def table(rows, separator=","):
 
 
 def groups(path, **reading):
-    return JudgedSource(path, Reading(**reading)).read().groups()
+    return RetrievalSource(path, Reading(**reading)).read().groups()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -35,7 +35,7 @@ def test_a_spreadsheet_of_triples(tmp_path, encoding, separator):
     rows = [["My pairs"], [], ["Query", "Positive ", "Hard Negative"], *TRIPLES, []]
     (tmp_path / "a.csv").write_bytes(table(rows, separator).encode(encoding))
     assert groups(tmp_path / "a.csv") == GROUPS
-    assert not JudgedSource(tmp_path / "a.csv").unlabelled
+    assert not RetrievalSource(tmp_path / "a.csv").unlabelled
 
 
 def test_other_layouts_of_the_same_pairs(tmp_path):
@@ -73,20 +73,21 @@ def test_a_bad_pair_is_named(tmp_path, rows, message):
 
 def test_judgements_with_and_without_a_header(tmp_path):
     file = write_beir(tmp_path) / "qrels" / "test.tsv"
-    clean, text = JudgedSource(tmp_path).read(), file.read_text()
+    clean, text = RetrievalSource(tmp_path).read(), file.read_text()
     assert len(clean.queries) == 20
     file.write_bytes(text.partition("\n")[2].replace("\n", "\r\n").encode("utf-16"))
-    assert JudgedSource(tmp_path).read() == clean
+    assert RetrievalSource(tmp_path).read() == clean
     for line, message in ("x\tcat\t1", "no query with the id 'x'"), ("1\tcat\tyes", "whole number"):
         file.write_text(text + line)
         with pytest.raises(UserError, match=f"line 22: .*{message}"):
-            JudgedSource(tmp_path).read()
+            RetrievalSource(tmp_path).read()
 
 
 def test_a_cut_keeps_a_query_on_one_side_whatever_the_order(tmp_path):
     rows = [{"query": f"q{i % 20}", "positive": f"p{i}"} for i in range(60)]
     cuts = [
-        JudgedSource(write(tmp_path / "a.jsonl", own)).read().cut(0.1) for own in (rows, rows[::-1])
+        RetrievalSource(write(tmp_path / "a.jsonl", own)).read().cut(0.1)
+        for own in (rows, rows[::-1])
     ]
     (rest, held), (_, again) = ([set(side.queries.values()) for side in cut] for cut in cuts)
     assert (len(rest), len(held), rest & held, again) == (18, 2, set(), held)
@@ -108,7 +109,7 @@ def test_a_folder_of_documents(tmp_path):
         ("1", "first"),
         ("3", "second"),
     ]
-    assert JudgedSource(tmp_path).unlabelled and JudgedSource(tmp_path / "c.csv").unlabelled
+    assert RetrievalSource(tmp_path).unlabelled and RetrievalSource(tmp_path / "c.csv").unlabelled
 
 
 @pytest.mark.parametrize(
@@ -139,10 +140,10 @@ def test_pairs_are_never_taken_for_plain_text(tmp_path):
     (tmp_path / "pairs.json").write_text('[\n{"query": "a", "positive": "b", "score": 0.9}\n]')
     mined = write(tmp_path / "mined.txt", [{"query": "a", "pos": ["b"]}])
     for file in tmp_path / "pairs.txt", tmp_path / "pairs.json", mined:
-        assert not JudgedSource(file).unlabelled and groups(file) == {"a": (["b"], [])}
-    assert not JudgedSource(tmp_path).unlabelled
+        assert not RetrievalSource(file).unlabelled and groups(file) == {"a": (["b"], [])}
+    assert not RetrievalSource(tmp_path).unlabelled
     (tmp_path / "plain.txt").write_text("Query: is this prose?\n")
-    assert JudgedSource(tmp_path / "plain.txt").unlabelled
+    assert RetrievalSource(tmp_path / "plain.txt").unlabelled
 
 
 def test_a_column_of_labels_is_not_overlooked(tmp_path, caplog):
@@ -163,4 +164,4 @@ def test_a_table_with_one_column(tmp_path, content):
 
 def test_reading_options_in_a_dictionary_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"must be an encoder_jax\.Reading"):
-        JudgedSource(tmp_path, {"header": False})
+        RetrievalSource(tmp_path, {"header": False})

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import encoder_jax
 from encoder_jax import Index, UserError
-from encoder_jax.data.judged import Judged
+from encoder_jax.datasets.retrieval import RetrievalData
 from encoder_jax.evaluation import ranking
 from encoder_jax.inference.model import Model
 from encoder_jax.retrieval import vectors
@@ -39,7 +39,7 @@ def test_an_embedder_learns_what_bm25_cannot_find(embedder, beir, tmp_path, caps
 
 
 def test_the_metrics_by_hand():
-    judged = Judged("", {}, {}, {"a": {"x": 2, "y": 1, "z": 1, "n": 0}, "b": {"x": 1}})
+    judged = RetrievalData("", {}, {}, {"a": {"x": 2, "y": 1, "z": 1, "n": 0}, "b": {"x": 1}})
     scores = ranking.scores(judged, {"a": {"n": 3.0, "y": 2.0, "x": 1.0}, "b": {}})
     gain, best = 1 / math.log2(3) + 2 / 2, 2 + 1 / math.log2(3) + 1 / 2
     assert scores == pytest.approx(
@@ -49,7 +49,7 @@ def test_the_metrics_by_hand():
 
 def test_bm25_stems_and_a_query_does_not_find_itself():
     passages = {"q": "barking dogs", "a": "a dog barks", "b": "the owl"}
-    judged = Judged("", passages, {"q": "barking dogs"}, {"q": {"a": 1}})
+    judged = RetrievalData("", passages, {"q": "barking dogs"}, {"q": {"a": 1}})
     assert ranking.report(judged, None, None, 10)["bm25"]["mrr@10"] == 1
 
 

@@ -20,7 +20,7 @@ def create(name, model=None, vocabulary=VOCABULARY, **settings):
     if name not in ("mlm", "causal", "rtd"):
         study = "bert_ablation" if name in ("StaticMasks", "WithoutNSP") else "signal_density"
         name = f"{EXPERIMENTS / study / 'objectives.py'}:{name}"
-    config = ObjectiveConfig(name=name, **settings)
+    config = ObjectiveConfig.of(name=name, **settings)
     return objectives.create(config, model or small(), vocabulary)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from encoder_jax.cli import main
-from encoder_jax.tpu import queueing
+from encoder_jax.tpu.launch import queueing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The workers' script needs Linux.")
 
@@ -324,8 +324,8 @@ def orphan(cloud, monkeypatch):
 
     cloud.trainer(TRAIN + FINISH)
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("encoder_jax.tpu.launcher.Launch._follow", die)
-        patch.setattr("encoder_jax.tpu.launcher.Launch._free", die)
+        patch.setattr("encoder_jax.tpu.launch.launcher.Launch._follow", die)
+        patch.setattr("encoder_jax.tpu.launch.launcher.Launch._free", die)
         cloud.launch(*NEW)
     wait_until(lambda: cloud.count("started") == 2)
 
@@ -491,7 +491,7 @@ def test_without_gcloud_only_a_dry_run_works(cloud, monkeypatch):
 
 def test_an_installed_wheel_ships_the_same_files_as_a_checkout(tmp_path):
     from encoder_jax.config import presets
-    from encoder_jax.tpu import bundle
+    from encoder_jax.tpu.launch import bundle
 
     package = Path(bundle.__file__).parents[1]
     for source, name in (package, "encoder_jax"), (presets.FOLDER, "encoder_jax/configs"):

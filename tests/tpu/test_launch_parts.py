@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from encoder_jax.tpu import gcloud
-from encoder_jax.tpu.workers import Watcher
+from encoder_jax.tpu.launch import gcloud
+from encoder_jax.tpu.launch.workers import Watcher
 
 
 def test_a_line_cut_by_another_workers_is_asked_for_again():

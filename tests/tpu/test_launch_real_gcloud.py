@@ -10,9 +10,9 @@ import urllib.parse
 import pytest
 
 from encoder_jax import UserError, runtime
-from encoder_jax.tpu import gcloud, manage, preflight, queueing
-from encoder_jax.tpu.bundle import Job
-from encoder_jax.tpu.launcher import Launch
+from encoder_jax.tpu.launch import gcloud, manage, preflight, queueing
+from encoder_jax.tpu.launch.bundle import Job
+from encoder_jax.tpu.launch.launcher import Launch
 from encoder_jax.tpu.slices import parse_slice
 
 pytestmark = [

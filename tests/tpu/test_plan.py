@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.tpu import compiling, hlo, planning
 from encoder_jax.tpu.slices import parse_slice
 from encoder_jax.training.hardware import peak_flops

@@ -73,7 +73,7 @@ def test_a_large_store_is_read_with_one_request_for_each_block(bucket):
 import numpy as np
 from encoder_jax.data import loader, order, prepare
 loader.SMALL_STORE, loader.BLOCK_ENTRIES, loader._ROUNDS_IN_AN_EPOCH = 0, 600, 1
-settings = prepare.DataConfig(holdout=0.0), prepare.TokenizerConfig(vocab_size=160)
+settings = prepare.DataConfig.of(holdout=0.0), prepare.TokenizerConfig.of(vocab_size=160)
 def batches(out):
     store = prepare.prepare("gs://bucket/**/*.jsonl", *settings, out=out)
     layout, position = loader.Layout(store, 32, 4), order.Position(0, 1200)

@@ -5,7 +5,7 @@ import pytest
 
 import encoder_jax
 from encoder_jax.config import presets
-from encoder_jax.config.schema import RunConfig
+from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.training.phases import nominal_phases
 

@@ -7,8 +7,9 @@ import pytest
 
 import encoder_jax
 from encoder_jax import RunError, UserError, paths
-from encoder_jax.objectives.rtd import merge_delta
-from encoder_jax.training import checkpoints, lock, loop
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.runtime import lock
+from encoder_jax.training import loop
 
 from support import (
     assert_close,
@@ -278,7 +279,7 @@ def test_a_continued_run_keeps_the_generator(trained, corpus, tmp_path, caplog, 
     settings = config(objective__name="rtd", objective__embeddings=embeddings, steps=1)
     settings["optimizer"]["learning_rate"] = 1e-12
     encoder_jax.pretrain(settings, corpus, tmp_path, model=old)
-    expected = weights(old) if embeddings == "disentangled" else merge_delta(weights(old))
+    expected = weights(old) if embeddings == "disentangled" else merged(weights(old))
     assert any(name.startswith("generator/") for name in expected)
     assert_close(weights(tmp_path), expected, 1e-7)
     assert "random weights" not in caplog.text
@@ -299,3 +300,12 @@ def test_a_run_is_not_taken_for_one_from_other_weights_or_code(trained, corpus, 
         encoder_jax.pretrain(settings, corpus, run, model=base)
     shutil.rmtree(base)
     assert encoder_jax.pretrain(settings, corpus, run, model=base)["step"] == 1
+
+
+def merged(params):
+    """With RTD's offsets added to the embedding matrices."""
+    plain = {name: weight for name, weight in params.items() if not name.startswith("delta/")}
+    for name in params.keys() - plain.keys():
+        matrix = f"encoder/embeddings/{name.removeprefix('delta/')}"
+        plain[matrix] = plain[matrix] + params[name]
+    return plain

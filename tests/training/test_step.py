@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from encoder_jax import objectives
-from encoder_jax.config.schema import MeshConfig, RunConfig
+from encoder_jax.config.pretrain import MeshConfig, RunConfig
 from encoder_jax.errors import UserError
 from encoder_jax.objectives import ObjectiveConfig
 from encoder_jax.training.mesh import count_passes, create_mesh, put_rows
@@ -17,13 +17,13 @@ from encoder_jax.training.step import Trainer
 from support import VOCABULARY, assert_close, batch_of, config, random_batch, random_network, small
 
 CASES = {
-    "mlm": (small(), ObjectiveConfig(pairs="sentence_order", selection="span", mask_rate=0.3)),
+    "mlm": (small(), ObjectiveConfig.of(pairs="sentence_order", selection="span", mask_rate=0.3)),
     "rtd": (
         small("modernbert"),
-        ObjectiveConfig(name="rtd", embeddings="disentangled", rtd_weight=2.0),
+        ObjectiveConfig.of(name="rtd", embeddings="disentangled", rtd_weight=2.0),
     ),
-    "causal": (small("modernbert"), ObjectiveConfig(name="causal")),
-    "dropout": (small(dropout=0.2), ObjectiveConfig()),
+    "causal": (small("modernbert"), ObjectiveConfig.of(name="causal")),
+    "dropout": (small(dropout=0.2), ObjectiveConfig.of()),
 }
 
 
@@ -156,7 +156,9 @@ def test_muon_orthogonalizes_only_the_blocks_matrices():
 
 
 def test_small_updates_add_up_under_bfloat16_compute():
-    objective = objectives.create(ObjectiveConfig(), small(dtype="bfloat16", layers=1), VOCABULARY)
+    objective = objectives.create(
+        ObjectiveConfig.of(), small(dtype="bfloat16", layers=1), VOCABULARY
+    )
     mesh = create_mesh(MeshConfig(), jax.devices()[:1])
     steady = optax.stateless(lambda gradients, _: optax.tree.ones_like(gradients))
     trainer = Trainer(objective, optax.chain(optax.scale_by_adam(), steady), mesh)

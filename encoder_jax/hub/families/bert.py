@@ -13,6 +13,7 @@ from encoder_jax.hub.family import (
     activation_name,
     common_shape,
     expect,
+    like_bert,
     sequence_heads,
     write_common_shape,
 )
@@ -48,7 +49,7 @@ def read(config: Json, **changes: Any) -> EncoderConfig:
         "dropout": config.get("hidden_dropout_prob", 0.1),
         "causal": bool(config.get("is_decoder")),
     }
-    return EncoderConfig(**(common_shape(config) | own | changes))
+    return like_bert(**(common_shape(config) | own | changes))
 
 
 def write(config: EncoderConfig) -> dict[str, Any]:

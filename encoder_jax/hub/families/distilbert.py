@@ -9,6 +9,7 @@ from encoder_jax.hub.family import (
     Json,
     activation,
     activation_name,
+    like_bert,
     sequence_heads,
     with_usual_names,
 )
@@ -26,7 +27,7 @@ _KEYS = {
 
 def _read(config: Json) -> EncoderConfig:
     config = with_usual_names(config, {k: v for k, v in _KEYS.items() if k != "mlp_width"})
-    return EncoderConfig(
+    return like_bert(
         family="distilbert",
         token_types=0,
         activation=activation(config, "activation"),

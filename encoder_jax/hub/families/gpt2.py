@@ -11,6 +11,7 @@ from encoder_jax.hub.family import (
     activation,
     activation_name,
     expect,
+    like_bert,
     with_usual_names,
 )
 from encoder_jax.model import EncoderConfig
@@ -32,7 +33,7 @@ def _read(config: Json) -> EncoderConfig:
         scale_attn_by_inverse_layer_idx=False,
         add_cross_attention=False,
     )
-    return EncoderConfig(
+    return like_bert(
         family="gpt2",
         causal=True,
         mlp_width=config.get("n_inner") or 4 * config["n_embd"],

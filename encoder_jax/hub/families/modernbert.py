@@ -12,6 +12,7 @@ from encoder_jax.hub.family import (
     activation_name,
     common_shape,
     expect,
+    like_bert,
     sequence_heads,
     write_common_shape,
 )
@@ -36,7 +37,7 @@ def _read(config: Json) -> EncoderConfig:
     if every > 1 and radius < 1:
         raise UserError("local_attention is too small: a local layer must see a neighbour.")
     theta = _theta(config, "full_attention", config.get("global_rope_theta", 160_000))
-    return EncoderConfig(
+    return like_bert(
         family="modernbert",
         causal=causal,
         positions="rotary",

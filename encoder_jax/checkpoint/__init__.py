@@ -1,0 +1,1 @@
+"""A run's folder, its Orbax checkpoints, and opening a model."""

@@ -1,0 +1,154 @@
+"""Orbax checkpoints. They hold plain named arrays, and open on any mesh."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+from orbax.checkpoint import checkpoint_managers
+
+from encoder_jax import paths
+from encoder_jax.errors import RunError, UserError
+from encoder_jax.model.network import Params
+from encoder_jax.runtime import log
+
+State = TypeVar("State")  # A tree of arrays.
+
+_COMMIT_MARKER = "commit_success.txt"
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """A tree's leaves under slash-separated names, in the tree's own order."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _nested(tree: Any) -> dict[str, Any]:
+    return traverse_util.unflatten_dict(by_path(tree), sep="/")
+
+
+def complete_steps(folder: paths.Path) -> list[int]:
+    """Reads only. A step that was never finished is reported, and left where it is."""
+    steps = []
+    for entry in paths.visible_entries(folder):
+        if re.fullmatch(r"\d+", entry.name) and (entry / _COMMIT_MARKER).exists():
+            steps.append(int(entry.name))
+        elif re.match(r"\d+", entry.name):
+            log.warning(
+                "Ignoring %s: it has no %s, so its save did not finish.", entry, _COMMIT_MARKER
+            )
+    return sorted(steps)
+
+
+def keep_only(folder: paths.Path, steps: set[int]) -> None:
+    for step in set(complete_steps(folder)) - steps:
+        (folder / str(step) / _COMMIT_MARKER).unlink()  # First, so that half a step is never used.
+        (folder / str(step)).rmtree()
+
+
+def read_progress(folder: paths.Path, step: int) -> dict[str, Any]:
+    return paths.read_json(folder / str(step) / "progress" / "metadata")
+
+
+def read_params(folder: paths.Path, step: int) -> Params:
+    """The weights as NumPy arrays, without the optimizer's state."""
+    path = folder / str(step) / "params"
+    with _reading(path), ocp.PyTreeCheckpointer() as checkpointer:
+        stored = checkpointer.handler.metadata(path).tree
+        arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+        return traverse_util.flatten_dict(
+            checkpointer.restore(path, restore_args=arguments), sep="/"
+        )
+
+
+@contextlib.contextmanager
+def _reading(path: paths.Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise UserError(
+            f"The checkpoint {path} is damaged or incomplete: {str(error)[:300]}\n"
+            "Copy it again, or move that step's folder away to fall back on the one before."
+        ) from error
+
+
+def _set_aside_unmarked(folder: paths.Path) -> None:
+    """A step that was copied without its marker would be deleted by Orbax, or block a save."""
+    steps = [entry for entry in paths.visible_entries(folder) if entry.name.isdecimal()]
+    for entry in sorted(steps, key=lambda entry: -int(entry.name)):
+        if (entry / _COMMIT_MARKER).exists():
+            return
+        # In a bucket, a save that was simply killed looks the same, but for its commit time.
+        notes = entry / "_CHECKPOINT_METADATA"
+        if not paths.is_remote(folder) or (
+            notes.exists() and paths.read_json(notes).get("commit_timestamp_nsecs")
+        ):
+            aside = folder.parent / "unfinished" / f"{entry.name}-{time.time():.0f}"
+            paths.make_folder(aside.parent)
+            paths.move_folder(entry, aside)
+            log.warning("Moved %s to %s.", entry, aside)
+
+
+class Checkpoints:
+    """Saves in the background. Every host must make the same calls."""
+
+    def __init__(self, folder: paths.Path, keep: int):
+        self.folder = folder
+        if jax.process_index() == 0:
+            _set_aside_unmarked(folder)
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=checkpoint_managers.LatestN(keep or None),
+            cleanup_tmp_directories=True,
+        )
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
+        items = ocp.args.Composite(
+            params=ocp.args.StandardSave(_nested(state.params)),
+            optimizer=ocp.args.StandardSave(_nested(state.optimizer)),
+            progress=ocp.args.JsonSave(progress),
+        )
+        with self._writing():
+            self._manager.save(step, args=items, force=True)
+
+    def restore(self, step: int, shapes: State, shardings: State) -> State:
+        target = jax.tree.map(
+            lambda x, s: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), shapes, shardings
+        )
+        items = {
+            name: ocp.args.StandardRestore(_nested(tree)) for name, tree in target._asdict().items()
+        }
+        with _reading(self.folder / str(step)):
+            restored = self._manager.restore(step, args=ocp.args.Composite(**items))
+        leaves = by_path({name: restored[name] for name in items})
+        return jax.tree.unflatten(
+            jax.tree.structure(target), [leaves[name] for name in by_path(target)]
+        )
+
+    def check(self) -> None:
+        """Raises if a save in the background has failed."""
+        with self._writing():
+            self._manager.check_for_errors()
+
+    def close(self) -> None:
+        with self._writing():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = re.search(
+                r"No space left on device|Disk quota exceeded|File too large", repr(error)
+            )
+            raise RunError(
+                f"Could not write a checkpoint in {self.folder}: "
+                f"{cause[0] if cause else str(error)[:600]}. The last good one is untouched, and "
+                "the same command resumes from it."
+            ) from error

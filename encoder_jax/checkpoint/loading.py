@@ -1,0 +1,82 @@
+"""Opens what `--model` names: a run folder, a Hugging Face folder or a hub name."""
+
+import dataclasses
+from typing import Any
+
+from encoder_jax import downloads, paths, validation
+from encoder_jax.datasets.overlap import Seen
+from encoder_jax.errors import UserError
+from encoder_jax.hub.pretrained import Embedder, Pretrained
+from encoder_jax.model.network import Architecture, Blueprint, Params
+from encoder_jax.runtime import log, open_devices
+from encoder_jax.tokenizer.loading import load_tokenizer
+
+
+def origin_name(model: paths.PathLike) -> str:
+    """A hub name as it is, and a path in full."""
+    return str(paths.resolve(model)) if paths.resolve(model).exists() else str(model)
+
+
+def open_model(name: paths.PathLike) -> Pretrained:
+    open_devices()
+    folder = downloads.locate(name, weights=False)
+    if not (folder / "config.json").exists():
+        if runs := sorted(file.parent for file in folder.glob("*/config.json")):
+            raise UserError(f"{name} holds several runs. Choose one, such as {runs[0]}.")
+        raise UserError(
+            f"{name} is not a run folder or a Hugging Face folder: it has no config.json."
+        )
+    if "format_version" in paths.read_json(folder / "config.json"):
+        return open_run(folder)
+    from encoder_jax.hub.importing import check_folder, import_model
+
+    tokenizer = check_folder(folder, str(name))  # Before the weights are downloaded.
+    model = import_model(downloads.locate(name, weights=True), str(name), tokenizer)
+    return dataclasses.replace(model, hub_name=str(name) * downloads.is_hub_name(str(name)))
+
+
+def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrained:
+    """At the step that fine-tuning chose, or else at the last."""
+    # Orbax and optax are slow to import, and a Hugging Face folder needs neither.
+    from encoder_jax.checkpoint import checkpoints
+    from encoder_jax.checkpoint.run_folder import RunFolder, read_metrics
+
+    folder = RunFolder(path)
+    record, steps = folder.record(), checkpoints.complete_steps(folder.checkpoints)
+    if not record or not steps:
+        raise UserError(f"The run in {path} has no checkpoint yet.")
+    if steps[-1] < record["steps"]:
+        log.warning(
+            "The run in %s is unfinished: using step %d of %d.", path, steps[-1], record["steps"]
+        )
+    result = folder.result()
+    chosen = chosen or (result["chosen"] if result else {"step": steps[-1]})
+    notes = checkpoints.read_progress(folder.checkpoints, chosen["step"])
+    if "no_answer_threshold" in chosen:
+        notes["architecture"]["heads"][0]["no_answer_threshold"] = chosen["no_answer_threshold"]
+    architecture = validation.build(Architecture, notes["architecture"])
+    stored = checkpoints.read_params(folder.checkpoints, chosen["step"])
+    params = Blueprint(architecture.build).adopt(stored)
+    if "target_scale" in record["run"]:
+        params |= _in_the_targets_units(params, *record["run"]["target_scale"])
+    evaluated = [line for line in read_metrics(path, chosen["step"]) if "eval/loss" in line]
+    facts = record | {
+        "progress": notes["progress"],
+        "history": notes.get("history"),
+        "evaluation": evaluated[-1] if evaluated else {},
+        "result": result,
+    }
+    settings = record["run"].get("embedder")
+    embedder = validation.build(Embedder, settings) if settings else None
+    seen = Seen.load(folder.seen)
+    return Pretrained(architecture, params, load_tokenizer(path), str(path), facts, embedder, seen)
+
+
+def _in_the_targets_units(params: Params, centre: float, spread: float) -> Params:
+    """A regression head is trained on standardised targets."""
+    output = "heads/classification/output/"
+    return {
+        name: weight * spread + (centre if name.endswith("bias") else 0)
+        for name, weight in params.items()
+        if name.startswith(output)
+    }

@@ -1,0 +1,151 @@
+"""The settings of a run as frozen dataclasses. `configs/default.py` describes each field."""
+
+import dataclasses
+import itertools
+from typing import Any, Literal
+
+from encoder_jax import validation
+from encoder_jax.config import presets
+from encoder_jax.data.documents import DataConfig
+from encoder_jax.errors import UserError
+from encoder_jax.model import EncoderConfig
+from encoder_jax.objectives import ObjectiveConfig
+from encoder_jax.tokenizer.learning import TokenizerConfig
+from encoder_jax.validation import at_least, fractions, require
+
+_PHASE_KEYS = ("seq_len", "batch_size", "optimizer.learning_rate", "objective.")
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerConfig:
+    name: Literal["adamw", "muon"]
+    learning_rate: float
+    schedule: Literal["linear", "cosine", "wsd"]
+    warmup: float
+    decay: float
+    final_share: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    clip: float
+
+    def __post_init__(self) -> None:
+        fractions(self, "optimizer.", "warmup", "decay", "final_share")
+        at_least(0, self, "optimizer.", "learning_rate", "weight_decay", "clip")
+        require(self.eps > 0, "optimizer.eps", self.eps, "above 0")
+        for name in "beta1", "beta2":
+            require(
+                0 <= getattr(self, name) < 1,
+                f"optimizer.{name}",
+                getattr(self, name),
+                "from 0 to below 1",
+            )
+        if self.schedule == "wsd":
+            total = self.warmup + self.decay
+            require(total <= 1, "optimizer.warmup + optimizer.decay", total, "at most 1")
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshConfig:
+    data: int = 0
+    fsdp: int = 1
+    tensor: int = 1
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "mesh.", "data")
+        at_least(1, self, "mesh.", "fsdp", "tensor")
+
+
+@dataclasses.dataclass(frozen=True)
+class LoopConfig:
+    """What the loop reads, in pretraining and in fine-tuning."""
+
+    steps: int
+    seed: int
+    batch_size: int
+    seq_len: int
+    optimizer: OptimizerConfig
+    mesh: MeshConfig
+    microbatch_tokens: int
+    checkpoint_every: int
+    checkpoint_minutes: float
+    keep_checkpoints: int
+    log_every: int
+    eval_every: int
+    profile_steps: int
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "", "microbatch_tokens", "log_every", "eval_every", "profile_steps")
+        at_least(0, self, "", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints")
+        at_least(1, self, "", "batch_size")
+        require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1:,}")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig(LoopConfig):
+    tokens: float
+    flops: float
+    repeats: int
+    phases: tuple[dict[str, Any], ...]
+    model: EncoderConfig
+    objective: ObjectiveConfig
+    tokenizer: TokenizerConfig
+    data: DataConfig
+    tpu: str
+    eval_rows: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(0, self, "", "tokens", "flops", "eval_rows")
+        rate = self.optimizer.learning_rate
+        require(rate > 0, "optimizer.learning_rate", rate, "above 0")
+        at_least(8, self, "", "seq_len")
+        at_least(1, self, "", "repeats")
+        if not (self.tokens or self.flops):
+            require(1 <= self.steps < 2**31, "steps", self.steps, f"from 1 to {2**31 - 1:,}")
+
+    @classmethod
+    def of(cls, config: "RunConfig | presets.Given") -> "RunConfig":
+        """Checks a preset's name, a config file, or settings in memory, with all their phases."""
+        if isinstance(config, RunConfig):
+            return config
+        checked = validation.build(cls, presets.with_defaults(config))
+        checked.by_phase()
+        return checked
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys of `configs/default.py`, without those that tokenizer and objective decide."""
+        values = dataclasses.asdict(self)
+        del values["model"]["vocab_size"], values["model"]["causal"]
+        return values
+
+    def phase_bounds(self, steps: int) -> list[tuple[int, int]]:
+        """Each phase's first step, and the one after its last, in a run of so many."""
+        shares = [*(start for start, _ in self.by_phase()), 1]
+        return list(itertools.pairwise(round(share * steps) for share in shares))
+
+    def by_phase(self) -> list[tuple[float, "RunConfig"]]:
+        """Each phase's start, as a share of the steps, and the settings in force from there."""
+        phases = [(0.0, self)]
+        for index, phase in enumerate(self.phases):
+            (previous, config), changes = phases[-1], validation.flatten(phase)
+            start = changes.pop("start", None)
+            valid = isinstance(start, float) and previous < start < 1
+            require(
+                valid,
+                f"phases[{index}].start",
+                start,
+                f"a share of the steps between {previous} and 1",
+            )
+            try:
+                values = presets.changed(dataclasses.asdict(config), changes)
+                for key in changes:
+                    if not key.startswith(_PHASE_KEYS):
+                        raise UserError(
+                            f"{key} cannot change during a run. {', '.join(_PHASE_KEYS)}* can."
+                        )
+                phases.append((start, validation.build(RunConfig, values)))
+            except UserError as error:
+                raise UserError(f"In phases[{index}]: {error}") from None
+        return phases

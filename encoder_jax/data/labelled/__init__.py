@@ -1,1 +1,0 @@
-"""Labelled data: a reader turns a file into rows, and `columns` turns rows into examples."""

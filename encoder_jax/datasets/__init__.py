@@ -1,0 +1,1 @@
+"""Labelled and retrieval data: what the columns and labels of a file mean."""

@@ -1,0 +1,81 @@
+"""Reads RACE: a JSON file for each passage, in folders or in a tar archive."""
+
+import io
+import json
+import re
+import tarfile
+from collections.abc import Iterable, Iterator
+
+from encoder_jax import paths
+from encoder_jax.datasets.examples import Row
+from encoder_jax.errors import UserError
+from encoder_jax.files import text
+from encoder_jax.files.records import parse_json
+
+ARCHIVES = (".tar", ".tar.gz", ".tgz")
+_PASSAGE = re.compile(r"[^.].*\.txt")  # Not the hidden companions that macOS adds.
+
+
+def read_race(path: paths.Path, split: str) -> Iterator[Row]:
+    """`path` is a split's folder, or an archive of which the passages of `split` are read."""
+    if path.is_dir():
+        files = paths.matching_files(path, "**/*.txt")
+        passages = [
+            (str(file), "\n".join(text.read_whole(file, total=text.MAX_CHARACTERS)))
+            for file in files
+            if _PASSAGE.fullmatch(file.name)
+        ]
+    else:
+        passages = sorted(_members(path))
+        held = [s for s in ("train", "dev", "test") if any(f"/{s}/" in n for n, _ in passages)]
+        if len(held) > 1:
+            if split not in held:
+                raise UserError(f"{path} has no {split} split. It has {', '.join(held)}.")
+            passages = [item for item in passages if f"/{split}/" in item[0]]
+    for where, content in passages:
+        try:
+            passage = parse_json(content, where)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{where} is not valid JSON: {error}.") from None
+        yield from questions_of(Row(where, passage))
+
+
+def questions_of(passage: Row) -> Iterator[Row]:
+    where, cells = passage
+    try:
+        level = re.match(r"middle|high|", cells.get("id") or cells.get("example_id", ""))
+        items = zip(cells["questions"], cells["options"], cells["answers"], strict=True)
+        for number, (question, options, label) in enumerate(items, 1):
+            row = {"context": cells["article"], "question": question, "options": options}
+            row |= {"label": label, "level": level[0] if level else ""}
+            yield Row(f"{where}, question {number}", row)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise UserError(
+            f"{where} needs an article, and as many questions as options and answers."
+        ) from None
+
+
+def _members(path: paths.Path) -> Iterable[tuple[str, str]]:
+    with text.open_bytes(path) as file:
+        text.require_small(file, str(path))
+        try:
+            with tarfile.open(fileobj=file, mode="r|") as archive:
+                for member in archive:
+                    if member.isreg() and _PASSAGE.fullmatch(member.name.rpartition("/")[2]):
+                        where = f"{path.name}:/{member.name}"
+                        yield where, _passage(archive, member, where)
+                # tarfile takes a cut or damaged header for the end, which is a block of zeros.
+                file.seek(archive.offset)
+                if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                    raise tarfile.ReadError("it does not end as an archive does")
+        except tarfile.TarError as error:
+            raise UserError(f"{path} is a truncated or damaged archive: {error}.") from None
+
+
+def _passage(archive: tarfile.TarFile, member: tarfile.TarInfo, where: str) -> str:
+    text.require_within(member.size, text.MAX_CHARACTERS, "bytes", where)
+    if member.issparse():  # Its holes would unpack to more than the archive's size.
+        raise UserError(f"{where} is a sparse file, not text.")
+    content = archive.extractfile(member)
+    assert content
+    return "\n".join(line for _, line in text.decode_lines(io.BytesIO(content.read()), where))

@@ -1,0 +1,1 @@
+"""Tests whether a score rests on shortcuts."""

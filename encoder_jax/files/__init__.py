@@ -1,0 +1,1 @@
+"""The one reader: any source becomes a stream of records, each with its location."""

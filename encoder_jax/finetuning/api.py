@@ -1,0 +1,131 @@
+"""Fine-tunes with several seeds, or on all of GLUE, and sums up."""
+
+import contextlib
+from typing import Any
+
+from encoder_jax import paths, runtime
+from encoder_jax.checkpoint.run_folder import FORMAT_VERSION, RunFolder
+from encoder_jax.config import presets
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import GLUE, RANKING, TASKS, find_task
+from encoder_jax.datasets.source import LabelledSource, Reading
+from encoder_jax.errors import Diverged, UserError
+from encoder_jax.evaluation import glue
+from encoder_jax.finetuning.retrieval import RetrievalTuning
+from encoder_jax.finetuning.run import Tuning
+from encoder_jax.finetuning.splits import read_splits
+from encoder_jax.finetuning.supervised import SupervisedTuning
+from encoder_jax.runtime import log
+from encoder_jax.validation import require
+
+_SUMMARY = "encoder_jax summary"
+
+
+def finetune(
+    model: paths.PathLike,
+    task: str,
+    data: paths.PathLike,
+    workdir: paths.PathLike,
+    config: presets.Given = presets.FINETUNE,
+    *,
+    seeds: int = 1,
+    eval_data: paths.PathLike | None = None,
+    split: str | None = None,
+    reading: Reading | None = None,
+    cache: paths.PathLike | None = None,
+) -> dict[str, Any]:
+    """Does what `encoder-jax finetune` does, and returns what it prints with `--json`."""
+    require(seeds >= 1, "seeds", seeds, "at least 1")
+    settings, folder = TuningConfig.of(config), RunFolder(workdir)
+    is_suite = task.lower() == "glue"
+    if is_suite and (eval_data or split):
+        raise UserError("GLUE is scored on its dev sets. Leave out --eval-data and --split.")
+    if not is_suite and (spec := find_task(task)).kind in RANKING:
+        tuning = RetrievalTuning(model, spec, settings, data, eval_data, split, reading)
+        folder.use_cache(cache, runtime.current_hosts())
+        return _over_seeds(tuning, folder, seeds, alone=True)
+    if settings.retrieval != TuningConfig.of({}).retrieval:
+        raise UserError(f"The retrieval settings are for embedding and reranking, not for {task}.")
+    sources = _glue_sources(data) if is_suite else {task: data}
+    suite = {  # All are read first, so that a bad file stops the suite before any training.
+        name: read_splits(find_task(name), source, eval_data, split, reading, settings)
+        for name, source in sources.items()
+    }
+    folder.use_cache(cache, runtime.current_hosts())
+    if not is_suite:
+        return _over_seeds(
+            SupervisedTuning(model, suite[task], settings), folder, seeds, alone=True
+        )
+    _require_only(folder, GLUE)
+    results = {
+        name: _over_seeds(
+            SupervisedTuning(model, splits, settings), RunFolder(folder.path / name), seeds
+        )
+        for name, splits in suite.items()
+    }
+    if other := results.get("mnli", {}).get("others", {}).get("mismatched"):
+        results[glue.MISMATCHED] = other
+    finished = {
+        name: result | {"partial": result["partial"] or result["train"]["partial"]}
+        for name, result in results.items()
+        if result["metrics"]
+    }
+    return _written(folder, "glue.json", {"tasks": results, "averages": glue.averages(finished)})
+
+
+def _glue_sources(data: paths.PathLike) -> dict[str, paths.PathLike]:
+    if str(data).startswith("tfds:"):
+        return {name: f"{data}/{name}" for name in GLUE}
+    folders = {entry.name.lower(): entry for entry in paths.visible_entries(paths.resolve(data))}
+    found: dict[str, paths.PathLike] = {}
+    for name in GLUE:
+        own = folders.get(TASKS[name].folder.lower()) or folders.get(name)
+        if own and all(map(LabelledSource(TASKS[name], own).has, ("train", "dev"))):
+            found[name] = own
+    if not found:
+        raise UserError(f"{data} holds no GLUE task. It should have folders such as SST-2 and RTE.")
+    if missing := [name for name in GLUE if name not in found]:
+        log.warning("Leaving out %s, for want of a train or dev split.", ", ".join(missing))
+    return found
+
+
+def _over_seeds(
+    tuning: Tuning, folder: RunFolder, count: int, alone: bool = False
+) -> dict[str, Any]:
+    """A run that diverges is counted as failed, unless it is `alone` and the only seed."""
+    if count > 1:
+        _require_only(folder, ("seed-",))
+    runs: list[dict[str, Any]] = []
+    for seed in range(tuning.given.seed, tuning.given.seed + count):
+        workdir = folder.path / f"seed-{seed}" if count > 1 else folder.path
+        try:
+            runs.append(tuning.run(workdir, seed) | {"folder": str(workdir)})
+        except Diverged as error:
+            if alone and count == 1:
+                raise
+            log.warning("Seed %d failed. %s", seed, error)
+            runs.append({"seed": seed, "folder": str(workdir), "failed": "diverged"})
+    summary = tuning.summary([run for run in runs if "metrics" in run])
+    kept = ("seed", "folder", "metrics", "chosen", "failed")
+    summary["seeds"] = [{key: run[key] for key in kept if key in run} for run in runs]
+    return _written(folder, "summary.json", summary)
+
+
+def _require_only(folder: RunFolder, prefixes: tuple[str, ...]) -> None:
+    for entry in paths.visible_entries(folder.path):
+        ours = entry.name.startswith((*prefixes, "cache")) if entry.is_dir() else _is_summary(entry)
+        if not ours:
+            raise UserError(f"{folder.path} holds {entry.name}. Choose a new or empty --workdir.")
+
+
+def _is_summary(file: paths.Path) -> bool:
+    with contextlib.suppress(UserError):
+        return file.suffix == ".json" and paths.read_json(file).get("format") == _SUMMARY
+    return False
+
+
+def _written(folder: RunFolder, name: str, summary: dict[str, Any]) -> dict[str, Any]:
+    if runtime.current_hosts().leads:
+        header = {"format": _SUMMARY, "format_version": FORMAT_VERSION}
+        paths.write_json(folder.path / name, header | summary)
+    return summary

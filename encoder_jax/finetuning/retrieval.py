@@ -1,0 +1,214 @@
+"""Tunes an embedder or a reranker on queries and passages, or an embedder on plain text."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.checkpoint.loading import open_run
+from encoder_jax.checkpoint.run_folder import RunFolder
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.datasets.benchmarks import TaskSpec
+from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.retrieval import KIND, RetrievalData, RetrievalSource
+from encoder_jax.datasets.source import Reading
+from encoder_jax.errors import UserError
+from encoder_jax.evaluation import ranking
+from encoder_jax.files.text import MAX_FILE_CHARACTERS, too_large
+from encoder_jax.finetuning import heads, recipe
+from encoder_jax.finetuning.groups import BiEncoderFeed, CropFeed, CrossEncoderFeed, GroupFeed
+from encoder_jax.finetuning.recipe import Prepared
+from encoder_jax.finetuning.run import Tuning, medians
+from encoder_jax.hub.pretrained import Embedder
+from encoder_jax.inference.embedding import prefixed
+from encoder_jax.inference.model import Model
+from encoder_jax.model.network import Architecture
+from encoder_jax.retrieval import extra
+from encoder_jax.runtime import log
+from encoder_jax.tasks.contrastive import Contrastive
+from encoder_jax.tasks.reranking import Reranking
+from encoder_jax.tokenizer.inputs import Template, Tokens
+from encoder_jax.validation import require
+
+_CROP_QUERY, _CROP_PASSAGE = 32, 128
+_UNUSED = {
+    "embedding": ["loss"],
+    "reranking": [
+        "temperature",
+        "two_way",
+        "query_len",
+        "max_length",
+        "query_prefix",
+        "passage_prefix",
+    ],
+}
+
+
+class RetrievalTuning(Tuning):
+    def __init__(
+        self,
+        model: paths.PathLike,
+        task: TaskSpec,
+        config: TuningConfig,
+        data: paths.PathLike,
+        eval_data: paths.PathLike | None,
+        split: str | None,
+        reading: Reading | None,
+    ):
+        _check(task, config)
+        source = RetrievalSource(data, reading)
+        self.documents: list[str] = []
+        self.train: RetrievalData | None = None
+        self.reported = RetrievalSource(eval_data, reading).read(split) if eval_data else None
+        if source.unlabelled:
+            if task.kind == "reranking" or (split and not eval_data):
+                raise UserError(f"{data} has no queries, which a reranker and --split both need.")
+            self.documents = _documents(data)
+        else:
+            self.train = source.read("train")
+            if not eval_data and (split or source.has("dev")):
+                self.reported = source.read(split or "dev")
+            if not self.reported:
+                self.train, self.reported = self.train.cut(config.holdout)
+        if self.reported:
+            extra.require()
+        self.source = self.train.name if self.train else str(data)
+        super().__init__(model, task, config)
+        self.seen = self.base.seen.plus(KIND, self.train.contents if self.train else [])
+        self.overlap = self.reported.overlap(self.seen) if self.reported else None
+
+    def facts(self) -> dict[str, Any]:
+        groups = self.train.groups() if self.train else {}
+        data = {
+            "examples": sum(len(good) for good, _ in groups.values()) or len(self.documents),
+            "fingerprint": paths.fingerprint([*groups.items()] or self.documents),
+            "file_fingerprint": self.train.fingerprint if self.train else "",
+        }
+        return {"task": self.task.name, "source": self.source, "data": data}
+
+    def prepare(self, config: TuningConfig) -> Prepared:
+        return self._embedding(config) if self.task.kind == "embedding" else self._reranking(config)
+
+    def _embedding(self, config: TuningConfig) -> Prepared:
+        encoder, own = heads.changed_encoder(self.base, config), config.retrieval
+        embedder = self._embedder(config, Embedder.default(encoder))
+        length = recipe.input_length(config, self.task, embedder.max_length)
+        usual = (length, length) if self.train else (_CROP_QUERY, config.seq_len or _CROP_PASSAGE)
+        templates = {
+            kind: Template(self.base.tokenizer, min(size, length))
+            for kind, size in (("query", own.query_len or usual[0]), ("passage", usual[1]))
+        }
+        prefixes = [prefixed(embedder, kind, [""])[0] for kind in templates]
+        for template, prefix in zip(templates.values(), prefixes, strict=True):
+            fits = len(template.ids([prefix])[0]) < template.room() - 1
+            require(fits, "a prefix", prefix, f"shorter than its input, of {template.max_length}")
+
+        def encode(kind: str, texts: Sequence[str]) -> list[Tokens]:
+            return templates[kind].encode(prefixed(embedder, kind, texts))
+
+        feed: GroupFeed
+        if self.train:
+            feed = BiEncoderFeed(self.train.groups(), config.batch_size, own.negatives, encode)
+        else:
+            texts = [text.lower() if embedder.lower_case else text for text in self.documents]
+            feed = CropFeed(texts, config.batch_size, [*templates.values()], prefixes)
+        if feed.rows_per_step * feed.shape.size < 2:
+            raise UserError(
+                "A batch of one pair has no negatives. Give more, or a larger batch_size."
+            )
+        task = Contrastive(
+            Architecture(dataclasses.replace(encoder, pooler=False)),
+            feed.shape,
+            embedder.pooling,
+            own.temperature,
+            own.two_way,
+            config.layer_decay,
+            embedder.dimensions,
+        )
+        return Prepared(task, feed, False, {"embedder": dataclasses.asdict(embedder)})
+
+    def _embedder(self, config: TuningConfig, default: Embedder) -> Embedder:
+        """The model's own settings, where the config does not choose others."""
+        own = self.base.own_embedder() or default
+        chosen = {
+            "pooling": config.pooling,
+            "query_prefix": config.retrieval.query_prefix,
+            "passage_prefix": config.retrieval.passage_prefix,
+        }
+        changes: dict[str, Any] = {key: value for key, value in chosen.items() if value != "auto"}
+        limit = default.max_length
+        longest = config.retrieval.max_length or min(limit, max(own.max_length, config.seq_len))
+        require(8 <= longest <= limit, "retrieval.max_length", longest, f"from 8 to {limit}")
+        return dataclasses.replace(
+            own, normalize=True, similarity="cosine", max_length=longest, **changes
+        )
+
+    def _reranking(self, config: TuningConfig) -> Prepared:
+        assert self.train
+        architecture = heads.with_head(
+            self.base, config, "classification", ("score",), loss="squared"
+        )
+        length = recipe.input_length(config, self.task, architecture.encoder.max_length)
+        template, own = Template(self.base.tokenizer, length), config.retrieval
+        feed = CrossEncoderFeed(self.train.groups(), config.batch_size, own.negatives, template)
+        task = Reranking(architecture, feed.shape, own.loss == "listwise", config.layer_decay)
+        return Prepared(task, feed, heads.has_head(self.base, task.head), {})
+
+    @functools.cached_property
+    def reported_fingerprint(self) -> str:
+        if not (self.reported and self.overlap):
+            return ""
+        return paths.fingerprint([self.reported.fingerprint, self.overlap.fingerprint])
+
+    def score(self, folder: RunFolder, config: TuningConfig) -> dict[str, Any]:
+        chosen = {"step": config.steps}
+        if not self.reported:
+            return {"task": self.task.name, "metrics": {}, "chosen": chosen}
+        model = Model(open_run(folder.path, chosen), devices=self.mesh.local_devices)
+        embedder, reranker = (model, None) if self.task.kind == "embedding" else (None, model)
+        result = ranking.report(
+            self.reported, embedder, reranker, config.retrieval.depth, overlap=self.overlap
+        )
+        return {"task": self.task.name, **result, "chosen": chosen}
+
+    def summary(self, runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        train = {
+            "data": self.source,
+            "examples": self.facts()["data"]["examples"],
+            "partial": False,
+        }
+        shared = ("data", "examples", "partial", "passages", "bm25")
+        scored = {key: runs[0][key] for key in shared if runs and key in runs[0]}
+        return {
+            "task": self.task.name,
+            **scored,
+            "train": train,
+            **medians(runs, self.overlap),
+            "others": {},
+        }
+
+
+def _check(task: TaskSpec, config: TuningConfig) -> None:
+    if task.kind == "retrieval":
+        raise UserError("retrieval is a task for `evaluate`. Train with --task embedding.")
+    rule = f"for {task.kind}"
+    require(not config.freeze, "freeze", config.freeze, f"false {rule}")
+    require(config.keep == "last", "keep", config.keep, f"last {rule}")
+    if task.kind == "embedding":
+        require(config.head == "stock", "head", config.head, f"stock {rule}, which has no head")
+    usual = TuningConfig.of({}).retrieval
+    for name in _UNUSED[task.kind]:
+        if getattr(config.retrieval, name) != getattr(usual, name):
+            raise UserError(f"retrieval.{name} has no effect on {task.kind}.")
+
+
+def _documents(data: paths.PathLike) -> list[str]:
+    distinct: dict[str, None] = {}
+    size = 0
+    for passage in Passages(data):
+        distinct[passage.text] = None
+        if (size := size + len(passage.text)) > MAX_FILE_CHARACTERS:
+            raise too_large(data)
+    log.info("%s has no queries: training on crops of its %s texts.", data, f"{len(distinct):,}")
+    return list(distinct)

@@ -1,0 +1,76 @@
+"""Tunes a head on labelled examples: classes, numbers, tags, spans or choices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.checkpoint.run_folder import RunFolder
+from encoder_jax.config.finetune import TuningConfig
+from encoder_jax.evaluation import matching, metrics
+from encoder_jax.finetuning import heads, recipe
+from encoder_jax.finetuning.batches import Packed
+from encoder_jax.finetuning.recipe import Prepared
+from encoder_jax.finetuning.run import Tuning, medians
+from encoder_jax.finetuning.scoring import score_run
+from encoder_jax.finetuning.splits import Splits
+from encoder_jax.tasks.classification import Regression
+from encoder_jax.tokenizer.inputs import Template
+
+
+class SupervisedTuning(Tuning):
+    def __init__(self, model: paths.PathLike, splits: Splits, config: TuningConfig):
+        super().__init__(model, splits.train.task, config)
+        self.splits, self.seen = splits, splits.seen(self.base.seen)
+        self.overlaps = {name: own.overlap(self.seen) for name, own in splits.reported.items()}
+
+    def facts(self) -> dict[str, Any]:
+        return self.splits.facts()
+
+    def prepare(self, config: TuningConfig) -> Prepared:
+        train, limit = self.splits.train, self.base.architecture.encoder.max_length
+        template = Template(self.base.tokenizer, recipe.input_length(config, self.task, limit))
+        task = heads.create_task(self.base, train, config, template)
+        items = task.encode(train.examples, template)
+        items = heads.with_features(self.base, task, items) if config.freeze else items
+        facts = {"target_scale": task.scale(train.examples)} if isinstance(task, Regression) else {}
+        # A regression head always starts afresh, because its targets are standardised.
+        keeps_head = not facts and heads.has_head(self.base, task.head)
+        return Prepared(task, Packed.of(task, items, config.batch_size), keeps_head, facts)
+
+    @property
+    def reported_fingerprint(self) -> str:
+        return paths.fingerprint(
+            [
+                [own.fingerprint, self.overlaps[n].fingerprint]
+                for n, own in self.splits.reported.items()
+            ]
+        )
+
+    def score(self, folder: RunFolder, config: TuningConfig) -> dict[str, Any]:
+        return score_run(folder, config, self.splits, self.overlaps, self.mesh.local_devices)
+
+    def summary(self, runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        summary = self._split_summary("", runs)
+        summary["others"] = {
+            name: self._split_summary(name, [run["others"][name] for run in runs])
+            for name in self.splits.reported
+            if name
+        }
+        lead, floor = next(iter(summary["majority"].items()))
+        for run in runs:
+            if run["metrics"][lead] <= floor:
+                run["failed"] = "no better than the majority baseline"
+        return summary
+
+    def _split_summary(self, name: str, reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        train, overlap = self.splits.train, self.overlaps[name]
+        dataset = self.splits.reported[name].where(overlap.scored)
+        return {
+            "task": dataset.task.name,
+            **dataset.summary(),
+            "train": train.summary() | {"partial": self.splits.whole.partial},
+            **medians(reports, overlap),
+            "majority": metrics.majority_baseline(
+                matching.respelt(train, self.splits.reported[name]), dataset
+            ),
+        }

@@ -1,0 +1,33 @@
+"""The process, and the other hosts. Importing this does not load JAX."""
+
+from encoder_jax.runtime.hosts import ALONE, Hosts, current_hosts, join_hosts, wait_for_file
+from encoder_jax.runtime.process import (
+    cache_compilations,
+    cpu_has_bfloat16,
+    fastest_dtype,
+    keep_freed_memory,
+    log,
+    log_to_console,
+    native_stderr_silenced,
+    on_tpu_host,
+    open_devices,
+    progress_bar,
+)
+
+__all__ = [
+    "ALONE",
+    "Hosts",
+    "cache_compilations",
+    "cpu_has_bfloat16",
+    "current_hosts",
+    "fastest_dtype",
+    "join_hosts",
+    "keep_freed_memory",
+    "log",
+    "log_to_console",
+    "native_stderr_silenced",
+    "on_tpu_host",
+    "open_devices",
+    "progress_bar",
+    "wait_for_file",
+]

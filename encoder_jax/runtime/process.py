@@ -1,0 +1,130 @@
+"""Settings of the whole process: logging, devices, memory and compiled programs."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import logging
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tqdm
+
+from encoder_jax import paths
+
+log = logging.getLogger("encoder_jax")
+
+
+def on_tpu_host() -> bool:
+    """Looks at device files only. JAX's own test asks the cloud's metadata server."""
+    allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
+    devices = Path("/dev")
+    has_chips = any(devices.glob("accel[0-9]*")) or any(devices.glob("vfio/[0-9]*"))
+    return allowed and has_chips and importlib.util.find_spec("libtpu") is not None
+
+
+def open_devices() -> None:
+    """Starts JAX's backend. Where libtpu is installed only to compile, it complains on the way."""
+    import jax
+
+    with contextlib.nullcontext() if on_tpu_host() else native_stderr_silenced():
+        jax.devices()
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def log_to_console() -> None:
+    """Shows our progress on standard error, and silences the libraries' chatter."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    for name in "absl", "jax._src.xla_bridge":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    log.handlers, log.propagate = [_ConsoleHandler()], False
+    log.setLevel(logging.INFO)
+    sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(report: Any) -> None:
+    # After a failed save, each write that was still under way reports this. The cause is told once.
+    if str(report.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(report)
+
+
+def progress_bar(description: str, **options: Any) -> tqdm.tqdm:
+    """Redraws often on a terminal, and seldom in a log file."""
+    interval = 0.3 if sys.stderr.isatty() else 30
+    quiet = not log.isEnabledFor(logging.INFO)
+    return tqdm.tqdm(
+        desc=description,
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+        disable=quiet,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def native_stderr_silenced() -> Iterator[None]:
+    """For native libraries that log while loading, before any setting is read."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing XLA's CPU buffers back to the kernel after every step.
+
+    Faulting them in again can cost more than the step. Call this before JAX opens a device.
+    """
+    import jax
+
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        for option, value in (mmap_max, 0), (trim_threshold, -1):
+            ctypes.CDLL(None).mallopt(option, value)
+        # Only the main thread's heap can hold blocks this large, so programs must start from it.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def cache_compilations(folder: paths.Path | None = None) -> None:
+    """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
+    import jax
+
+    # Among CPU hosts only the first finds a cached program, and it can deadlock with fresh ones.
+    if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
+        return
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update(
+            "jax_compilation_cache_dir", str((folder or paths.cache_folder()) / "compiled")
+        )
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def fastest_dtype() -> str:
+    """bfloat16, except on a CPU that would have to emulate it."""
+    import jax
+
+    return "bfloat16" if jax.default_backend() != "cpu" or cpu_has_bfloat16() else "float32"
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    return bool(flags & {"avx512_bf16", "amx_bf16"})

@@ -1,0 +1,1 @@
+"""Loading and learning tokenizers, and turning texts into a model's inputs."""

@@ -1,0 +1,1 @@
+"""Creates a Cloud TPU slice, runs a job on it, and deletes it."""

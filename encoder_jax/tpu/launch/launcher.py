@@ -1,0 +1,254 @@
+"""The life of a launch: get a slice, start the job, follow it, start it again, free the slice."""
+
+import contextlib
+import dataclasses
+import logging
+import pathlib
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+
+from encoder_jax.errors import RunError, UserError
+from encoder_jax.tpu.launch import bundle, gcloud, queueing, workers
+from encoder_jax.tpu.launch.gcloud import GcloudError, Place
+from encoder_jax.tpu.launch.queueing import Request, SliceLost
+from encoder_jax.tpu.launch.stopping import Signals, Stopped, say
+from encoder_jax.tpu.launch.workers import Watcher, WorkerStatus
+
+_INSTALL_SECONDS = 1800
+# In polls:
+_SAVE_POLLS = 10  # How long a run gets to save when it is stopped.
+_DOUBT_POLLS = 4  # How long a preemption may take to show, after workers have failed from it.
+_REMIND_POLLS = 10
+# Not the job's doing: SIGTERM for maintenance, or a reboot.
+_DISTURBED = ("143", "vanished", "absent")
+
+
+class _Disturbed(RunError):
+    """The job ended, but the slice is still there."""
+
+
+@dataclasses.dataclass
+class Launch:
+    job: bundle.Job
+    place: Place
+    request: Request | None  # None on a slice that exists already.
+    pause: float
+    max_restarts: int
+    restarts: int = 0
+
+    def __post_init__(self) -> None:
+        self._id, self._signals = self.job.fingerprint(), Signals()
+        self._watcher, self._hosts, self._started = Watcher(self.place), 0, False
+
+    def commands(self) -> list[list[str]]:
+        """One of each command that `run` gives, in order."""
+        place, request = self.place, self.request
+        return [
+            *([place.describe_queue(), request.create_command()] if request else []),
+            place.describe_node(),
+            *workers.start_commands(place, "BUNDLE.tar.gz", "RUN"),
+            self._watcher.command(),
+            *(workers.signal_command(place, name, self._id) for name in ("TERM", "KILL")),
+            *([place.delete_queue()] if request else []),
+        ]
+
+    def run(self) -> str:
+        """Returns the job's standard output."""
+        # Packed once, so that editing a checkout does not change a run at its next restart.
+        packed = bundle.pack(self.job, self.request.release_script() if self.request else None)
+        with self._signals, tempfile.TemporaryDirectory() as folder:
+            archive = pathlib.Path(folder, "bundle.tar.gz")
+            archive.write_bytes(packed)
+            try:
+                with self._signals.allowed():
+                    return self._run_until_done(archive)
+            except Stopped:
+                if self._started:
+                    say("Asking the run to save and stop. Press Ctrl-C again not to wait.")
+                    with contextlib.suppress(Stopped), self._signals.allowed():
+                        self._halt(_SAVE_POLLS)
+                raise
+            except (RunError, UserError):
+                if self._started and not self.request:
+                    self._halt(1)
+                raise
+            finally:
+                self._free()
+
+    def _run_until_done(self, archive: pathlib.Path) -> str:
+        while True:
+            try:
+                self._acquire()
+                if self.restarts or not self._is_under_way():
+                    self._start(archive)
+                return self._follow()
+            except (SliceLost, _Disturbed) as error:
+                lost = isinstance(error, SliceLost)
+                self._started &= not lost
+                if lost and not self.request:
+                    raise
+                if self.restarts == self.max_restarts:
+                    raise RunError(
+                        f"{error} That is more than --max-restarts={self.max_restarts} allows. "
+                        "The same command resumes the run."
+                    ) from None
+                self.restarts += 1
+                say(f"{error} Starting again ({self.restarts} of {self.max_restarts}).")
+                if self.request and lost:
+                    queueing.delete(self.place, self.request.owner, self.pause)
+                    self.request.may_exist = False
+                else:
+                    self._halt(2)
+
+    def _acquire(self) -> None:
+        place, request = self.place, self.request
+        if request and not request.may_exist:
+            with self._signals.held():
+                request.submit()
+            say(
+                f"Requested {place.name}, a {request.tpu.name} in {place.zone}. It bills from when "
+                "it is ready until it is deleted. Ctrl-C saves the run and deletes it. If this "
+                f"process dies, repeat the command to go on, or run:\n  {place.advice('delete')}"
+            )
+        shown = None
+        while request and shown != "ACTIVE":
+            state = self._state()
+            if state != shown:
+                say(f"{place.name} is {state}.")
+            if (shown := state) != "ACTIVE":
+                time.sleep(self.pause)
+        node = queueing.retried(lambda: gcloud.read(place.describe_node()), self.pause)
+        if not node or not node.get("networkEndpoints"):
+            raise SliceLost(f"{place.name} has no workers.")
+        self._hosts = len(node["networkEndpoints"])
+
+    def _state(self) -> str:
+        """Raises if the slice is gone. A lapse in the network is no reason to end a run."""
+        try:
+            if self.request:
+                return self.request.check()
+            state = (gcloud.read(self.place.describe_node()) or {}).get("state", "DELETED")
+        except GcloudError as error:
+            return f"in an unknown state ({error})"
+        if state in ("PREEMPTED", "TERMINATED", "STOPPED", "DELETING", "DELETED"):
+            raise SliceLost(
+                f"{self.place.name} is {state}. Make it again and repeat the command to resume, or "
+                "leave out --attach to have the launcher queue for slices."
+            )
+        return state
+
+    def _is_under_way(self) -> bool:
+        """Whether an earlier launcher started this job here."""
+        for _ in range(queueing.TRIES):
+            if reports := Watcher(self.place).poll().values():
+                break
+            time.sleep(self.pause)
+            self._state()
+        if any(report.state == "running" and report.job != self._id for report in reports):
+            raise UserError(
+                f"{self.place.name} is busy with another run. Wait for it, or end it with:\n  "
+                + self.place.advice("stop")
+            )
+        # On a slice that outlives its runs, one that has ended is history.
+        states = ("running", "0") if self.request else ("running",)
+        self._started = any(r.job == self._id and r.state in states for r in reports)
+        if self._started:
+            say("The run is already under way, with the code that it started with. Following it.")
+        return self._started
+
+    def _start(self, archive: pathlib.Path) -> None:
+        say(f"Installing on {self._hosts} worker{'s' * (self._hosts > 1)}.")
+        self._watcher = Watcher(self.place)
+        commands = workers.start_commands(self.place, str(archive), uuid.uuid4().hex[:12])
+        for command in commands:
+            self._started = command is commands[-1]
+            for left in reversed(range(queueing.TRIES)):
+                try:
+                    gcloud.call(command, _INSTALL_SECONDS)
+                    break
+                except GcloudError as error:
+                    time.sleep(self.pause)
+                    self._state()
+                    if not left:
+                        raise RunError(f"Could not set up the workers:\n{error}") from None
+        say(f"Started: {self.job.command_line()}")
+
+    def _follow(self) -> str:
+        silent = 0
+        while True:
+            reports = self._poll()
+            states = [report.state for report in reports.values()]
+            if states.count("0") == self._hosts:
+                self._started = False
+                return self._watcher.output()
+            if set(states) - {"running", "0"}:
+                raise self._explain(reports)
+            self._state()
+            silent = silent + 1 if len(reports) < self._hosts else 0
+            if silent % _REMIND_POLLS == 2:
+                say(
+                    f"{len(reports)} of {self._hosts} workers answer, and {self.place.name} may be "
+                    f"billing. Still trying. {self._watcher.trouble}",
+                    logging.WARNING,
+                )
+            time.sleep(self.pause)
+
+    def _explain(self, reports: Mapping[str, WorkerStatus]) -> Exception:
+        # When a slice is preempted, workers can fail before Google says why.
+        for _ in range(_DOUBT_POLLS):
+            self._state()
+            if any(report.state in ("2", "stopped") for report in reports.values()):
+                break
+            time.sleep(self.pause)
+            reports = {**reports, **self._poll()}
+        ended = {h: r.state for h, r in sorted(reports.items()) if r.state not in ("running", "0")}
+        for host, state in ended.items():
+            if state == "2":
+                return UserError(f"{workers.label(host)} refused the command. Its reason is above.")
+        if "stopped" in ended.values():
+            self._halt(_SAVE_POLLS)
+            return RunError("The run was stopped on request. The same command resumes it.")
+        if not ended or any(state in _DISTURBED for state in ended.values()):
+            return _Disturbed("A worker was restarted or told to stop.")
+        which = ", ".join(f"{workers.label(h)} (status {s})" for h, s in list(ended.items())[:4])
+        return RunError(f"The run failed on {which}. See {workers.saved_log(self.place)}.")
+
+    def _poll(self) -> dict[str, WorkerStatus]:
+        reports = self._watcher.catch_up()
+        ended = all(report.state != "running" for report in reports.values())
+        if lines := "\n".join(self._watcher.new_lines(unfinished=bool(reports) and ended)):
+            say(lines)
+            workers.save_log(self.place, lines)
+        return reports
+
+    def _halt(self, polls: int) -> None:
+        """SIGTERM makes the job save. One that is stuck waiting for a dead host needs SIGKILL."""
+        for name in ["TERM"] * polls + ["KILL"] * 2:
+            with contextlib.suppress(GcloudError):
+                gcloud.call(workers.signal_command(self.place, name, self._id))
+            reports = self._poll().values()
+            running = any(r.state == "running" and r.job == self._id for r in reports)
+            if len(reports) == self._hosts and not running:
+                self._started = False
+                return
+            time.sleep(self.pause)
+
+    def _free(self) -> None:
+        place, request = self.place, self.request
+        if not request:
+            say(f"{place.name} is yours, so it was not deleted. It bills until you delete it.")
+            if self._started:
+                say(f"To check that the run has ended:\n  {place.advice('status')}")
+        elif request.may_exist:
+            with contextlib.suppress(GcloudError):
+                if queueing.ask_to_delete(place, request.owner):
+                    return
+            say(f"Deleting {place.name}.")
+            try:
+                with self._signals.allowed():
+                    queueing.delete(place, request.owner, self.pause)
+            except Stopped as stop:
+                raise Stopped(queueing.still_billing(place), stop.status - 128) from None
+            say(f"Deleted {place.name}. Nothing is left billing.")

@@ -1,0 +1,82 @@
+"""Looks at, stops or deletes a launch from outside the process that follows it."""
+
+from typing import Any
+
+from encoder_jax.errors import RunError, UserError
+from encoder_jax.runtime import log
+from encoder_jax.tpu.launch import gcloud, queueing, workers
+from encoder_jax.tpu.launch.gcloud import Place
+from encoder_jax.tpu.launch.workers import Watcher, saved_log
+
+
+def commands(action: str, place: Place) -> list[list[str]]:
+    poll = [place.describe_node(), Watcher(place).command()]
+    return {
+        "status": [place.describe_queue(), *poll] if place.name else [place.list_queues()],
+        "logs": poll,
+        "stop": [*poll, workers.signal_command(place, "TERM", "JOB")],
+        "delete": [place.describe_queue(), place.delete_queue()],
+    }[action]
+
+
+def launches(place: Place) -> list[dict[str, Any]]:
+    """Every slice in the zone that a launcher created."""
+    found = map(queueing.Queued.of, gcloud.read(place.list_queues()) or [])
+    return [{"name": q.name, "state": q.state, "tpu": q.accelerator_type} for q in found if q.owner]
+
+
+def status(place: Place) -> dict[str, Any]:
+    queued, node = queueing.describe(place), gcloud.read(place.describe_node()) or {}
+    reports = Watcher(place).poll() if node.get("state") == "READY" else {}
+    return {
+        "name": place.name,
+        "state": queued.state if queued else node.get("state", "ABSENT"),
+        "tpu": queued.accelerator_type if queued else node.get("acceleratorType", ""),
+        "created_by_launcher": bool(queued and queued.owner),
+        "unreachable_workers": len(node.get("networkEndpoints", [])) - len(reports),
+        "workers": {
+            workers.label(host): f"exited {r.state}" if r.state.isdigit() else r.state
+            for host, r in sorted(reports.items())
+        },
+    }
+
+
+def logs(place: Place) -> list[str]:
+    if (gcloud.read(place.describe_node()) or {}).get("state") == "READY":
+        watcher = Watcher(place)
+        if not watcher.catch_up():
+            raise RunError(f"No worker of {place.name} answers. {watcher.trouble}")
+        return [*watcher.new_lines(unfinished=True), *watcher.output().splitlines()]
+    if not saved_log(place).exists():
+        raise UserError(f"{place.name} is not up in {place.zone}. Check --name and --zone.")
+    log.info("%s is not up. This is the copy in %s.", place.name, saved_log(place))
+    return saved_log(place).read_text(encoding="utf-8").splitlines()
+
+
+def stop(place: Place) -> bool:
+    """Returns whether there was a run to stop."""
+    if not gcloud.read(place.describe_node()):
+        raise UserError(f"There is no slice {place.name} in {place.zone}. Check --name and --zone.")
+    watcher = Watcher(place)
+    if not (reports := watcher.poll()):
+        raise RunError(f"No worker of {place.name} answers. {watcher.trouble}")
+    jobs = {report.job for report in reports.values() if report.state == "running"}
+    for job in jobs:
+        gcloud.call(workers.signal_command(place, "TERM", job))
+    return bool(jobs)
+
+
+def delete(place: Place, pause: float) -> None:
+    queued = queueing.retried(lambda: queueing.describe(place), pause)
+    if queued is None and not gcloud.read(place.describe_node()):
+        raise UserError(
+            f"There is no slice {place.name} in {place.zone} of {place.project}. "
+            "`encoder-jax launch status` lists those in a zone."
+        )
+    if queued is None or queued.owner is None:
+        raise UserError(
+            f"{place.name} was not created by the launcher, which therefore leaves it alone. "
+            "Delete it with gcloud."
+        )
+    log.info("Deleting %s.", place.name)
+    queueing.delete(place, queued.owner, pause)

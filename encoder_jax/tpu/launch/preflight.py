@@ -1,0 +1,114 @@
+"""Refuses, before anything bills, a launch that could only fail on the workers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jax.sharding import AbstractMesh
+
+from encoder_jax import downloads, objectives
+from encoder_jax.config.pretrain import RunConfig
+from encoder_jax.errors import UserError
+from encoder_jax.model.partition import MESH_AXES
+from encoder_jax.runtime import log
+from encoder_jax.tpu.launch import gcloud
+from encoder_jax.tpu.slices import Slice
+from encoder_jax.training.mesh import count_passes, mesh_shape
+from encoder_jax.training.phases import nominal_phases
+
+_BUCKET = re.compile(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9](?=/|$)")
+
+
+def check_config(config: RunConfig, tpu: Slice, own_shape: bool) -> None:
+    """Without `own_shape`, the model comes from a checkpoint that only the workers open."""
+    if own_shape:
+        nominal_phases(config, config.tokenizer.vocab_size)
+    for _, own in config.by_phase():
+        objectives.find(own.objective.name)
+    try:
+        mesh: Any = AbstractMesh(mesh_shape(config.mesh, tpu.chips), MESH_AXES)
+        for _, own in config.by_phase():
+            count_passes(mesh, own.batch_size, own.seq_len, own.microbatch_tokens)
+    except UserError as error:
+        raise UserError(f"On the {tpu.chips} chips of a {tpu.name}: {error}") from None
+
+
+def require_bucket(flag: str, path: str) -> None:
+    if not _BUCKET.match(path):
+        raise UserError(
+            f"{flag} is {path!r}, which the workers cannot reach. Give a gs:// path in a "
+            "bucket of yours; `gcloud storage cp --recursive` copies files there."
+        )
+
+
+def require_bucket_or_hub(flag: str, name: str) -> None:
+    if not downloads.is_hub_name(name):
+        require_bucket(flag, name)
+
+
+def require_data(source: str, environment: Mapping[str, str]) -> None:
+    if not source.startswith(("tfds:", "seqio:")):
+        require_bucket("--data", source)
+    elif "TFDS_DATA_DIR" in environment:
+        require_bucket("TFDS_DATA_DIR", environment["TFDS_DATA_DIR"])
+    elif source.startswith("tfds:") or source.count(":") == 1:  # The standard Tasks read TFDS.
+        raise UserError(
+            f"The workers cannot reach {source} unless it is built in a bucket. Name that with "
+            "--env TFDS_DATA_DIR=gs://BUCKET/PATH."
+        )
+
+
+def storage_commands(inputs: Sequence[str], outputs: Sequence[str]) -> list[list[str]]:
+    return [*map(_describe_bucket, _buckets([*inputs, *outputs])), *map(_list_one, inputs)]
+
+
+def check_storage(inputs: Sequence[str], outputs: Sequence[str], zone: str) -> None:
+    """The workers have an account of their own, so being denied here proves nothing."""
+    region = zone.rpartition("-")[0]
+    for bucket in _buckets([*inputs, *outputs]):
+        try:
+            found = gcloud.read(_describe_bucket(bucket))
+        except gcloud.GcloudError as error:
+            log.warning("Could not check that %s is in %s: %s", bucket, region, error)
+            continue
+        if found is None:
+            raise UserError(
+                f"There is no bucket {bucket}. Make one with "
+                f"`gcloud storage buckets create {bucket} --location={region}`."
+            )
+        location = found.get("location", "").lower()
+        if location != region:
+            log.warning(
+                f"{bucket} is in {location}, and the slice in {region}. Google bills for data that "
+                f"moves between regions, and it is slower. Prefer a bucket in {region}."
+            )
+    for path in inputs:
+        try:
+            if not gcloud.read(_list_one(path)):
+                raise UserError(f"There is nothing at {path}.")
+        except gcloud.GcloudError as error:
+            log.warning("Could not check that %s exists: %s", path, error)
+
+
+def _buckets(locations: Sequence[str]) -> list[str]:
+    return sorted({match[0] for path in locations if (match := _BUCKET.match(path))})
+
+
+def _describe_bucket(bucket: str) -> list[str]:
+    return ["gcloud", "storage", "buckets", "describe", bucket, "--format=json", "--quiet"]
+
+
+def _list_one(path: str) -> list[str]:
+    """Looks only at the part before any wildcard, since gcloud's are not quite Python's."""
+    prefix = re.split(r"[*?\[#]", path)[0]
+    pattern = prefix + ("/**" if _BUCKET.fullmatch(prefix) else "**")
+    return [
+        "gcloud",
+        "storage",
+        "objects",
+        "list",
+        pattern,
+        "--limit=1",
+        "--format=json",
+        "--quiet",
+    ]

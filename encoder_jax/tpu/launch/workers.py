@@ -1,0 +1,131 @@
+"""Talks to `worker.sh` on every worker of a slice: installs, starts, reads logs, and stops."""
+
+import base64
+import collections
+import contextlib
+import dataclasses
+import pathlib
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator
+
+from encoder_jax import paths
+from encoder_jax.tpu.launch import gcloud
+
+_ROOT = ".encoder-jax"
+_CURRENT = f"{_ROOT}/current/worker.sh"
+_CATCH_UP_POLLS = 100
+_STATE = re.compile(r"@state ([\w.-]+) (\w+) (\w+) (\d+) (\d+) \.$", re.MULTILINE)
+_CHUNK = re.compile(r"@(log|out) ([\w.-]+) (\d+) (\d+) ([A-Za-z0-9+/]+=?=?)$", re.MULTILINE)
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerStatus:
+    # running, an exit status, stopped (on request), vanished (as in a reboot), or absent
+    state: str
+    job: str
+    caught_up: bool  # All that it has written has been read.
+
+
+def start_commands(place: gcloud.Place, archive: str, run: str) -> list[list[str]]:
+    """The start is a step of its own, so that no worker waits for another's installation."""
+    folder, copy = f"{_ROOT}/runs/{run}", f"encoder-jax-{run}.tar.gz"
+    return [
+        place.scp(archive, copy),
+        place.ssh(
+            f"mkdir -p {folder} && tar -xzmf {copy} -C {folder} && bash {folder}/worker.sh install"
+        ),
+        place.ssh(f"bash {folder}/worker.sh start"),
+    ]
+
+
+def signal_command(place: gcloud.Place, name: str, job: str) -> list[str]:
+    """It leaves any other job alone."""
+    return place.ssh(f"[ ! -e {_CURRENT} ] || bash {_CURRENT} signal {name} {shlex.quote(job)}")
+
+
+class Watcher:
+    """Reads each worker's state, and what it has written since the last time."""
+
+    def __init__(self, place: gcloud.Place):
+        self.place = place
+        self.trouble = ""  # Why some workers did not answer the last poll.
+        self._read: dict[str, int] = collections.defaultdict(int)
+        self._logs: dict[str, bytes] = collections.defaultdict(bytes)
+        self._outputs: dict[str, bytes] = collections.defaultdict(bytes)
+
+    def command(self) -> list[str]:
+        offsets = "".join(f" {key}={count}" for key, count in self._read.items() if count)
+        return self.place.ssh(
+            f"if [ -e {_CURRENT} ]; then bash {_CURRENT} poll{offsets}; "
+            "else echo @state $(hostname) absent none 0 0 .; fi"
+        )
+
+    def poll(self) -> dict[str, WorkerStatus]:
+        """By host name, for those that answer."""
+        try:
+            text, self.trouble = gcloud.call(self.command()), ""
+        except gcloud.GcloudError as error:
+            text, self.trouble = error.output, str(error)
+        return self.absorb(text)
+
+    def catch_up(self) -> dict[str, WorkerStatus]:
+        """Polls until those that answer have sent all that they have written, within reason."""
+        for _ in range(_CATCH_UP_POLLS):
+            reports = self.poll()
+            if all(report.caught_up for report in reports.values()):
+                break
+        return reports
+
+    def absorb(self, text: str) -> dict[str, WorkerStatus]:
+        """A line that was lost or cut by another worker's is asked for again by the next poll."""
+        for file, host, offset, length, data in _CHUNK.findall(text):
+            if int(offset) == self._read[f"{host}/{file}"] and int(length) == len(data):
+                content = base64.b64decode(data)
+                self._read[f"{host}/{file}"] += len(content)
+                (self._logs if file == "log" else self._outputs)[host] += content
+        return {
+            host: WorkerStatus(
+                state,
+                job,
+                self._read[f"{host}/log"] >= int(log) and self._read[f"{host}/out"] >= int(out),
+            )
+            for host, state, job, log, out in _STATE.findall(text)
+        }
+
+    def new_lines(self, unfinished: bool = False) -> Iterator[str]:
+        """All workers' logs, since JAX's host 0 need not be worker 0. Copies are left out."""
+        seen = set()
+        for host in sorted(self._logs):
+            pending = self._logs[host]
+            # A progress bar ends its lines with a carriage return.
+            end = len(pending) if unfinished else max(map(pending.rfind, (b"\n", b"\r"))) + 1
+            text, self._logs[host] = pending[:end].decode(errors="replace"), pending[end:]
+            if text not in seen:
+                seen.add(text)
+                yield from (f"[{label(host)}] {line}" for line in text.splitlines() if line.strip())
+
+    def output(self) -> str:
+        texts = dict.fromkeys(self._outputs[host] for host in sorted(self._outputs))
+        return b"".join(texts).decode(errors="replace")
+
+
+def label(host: str) -> str:
+    """A TPU VM's host name ends in its worker number."""
+    match = re.search(r"-w-(\d+)$", host.partition(".")[0])
+    return f"worker {match[1]}" if match else host
+
+
+def saved_log(place: gcloud.Place) -> pathlib.Path:
+    """A copy on this machine, for when the workers are gone."""
+    cache = paths.cache_folder()
+    folder = tempfile.gettempdir() if paths.is_remote(cache) else cache
+    return pathlib.Path(folder, "launches", f"{place.name}.log")
+
+
+def save_log(place: gcloud.Place, lines: str) -> None:
+    with contextlib.suppress(OSError):  # A full disk here is no reason to end a run.
+        saved_log(place).parent.mkdir(parents=True, exist_ok=True)
+        with saved_log(place).open("a", encoding="utf-8") as file:
+            print(lines, file=file)
