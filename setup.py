@@ -21,9 +21,11 @@ setup(
     entry_points={"console_scripts": ["encoder-jax = encoder_jax.cli.main:main"]},
     # `make test-oldest` tries the lower bounds. The upper ones are where an API may next break.
     install_requires=[
+        "backports.zstd>=1; python_version < '3.14'",  # For fsspec.
         "etils[epath]>=1.15",
         "filelock>=3.16",
         "flax>=0.12.8,<0.13",
+        "fsspec>=2026.9",
         "gcsfs>=2026.10",
         "huggingface-hub>=2.4,<3",
         "importlib-resources>=6",  # TFDS needs it without declaring it.
@@ -35,6 +37,8 @@ setup(
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<1",  # 1.0 gives the top-level names to another API.
         "pyarrow>=20",
+        "python-calamine>=0.12",
+        "PyYAML>=6",
         "regex>=2025.1",
         "safetensors>=0.8",
         "scikit-learn>=1.6",
@@ -52,8 +56,11 @@ setup(
         "tpu": ["jax[tpu]"],
         # PyTorch is not listed: PyPI's Linux build brings CUDA. `make test` finds a CPU build.
         "test": [
+            "datasets>=5",
             "gcp-storage-emulator>=2026.7",
             "hypothesis>=6.130",
+            "openpyxl>=3.1",
+            "pandas>=2.2",
             "pytest>=8.3",
             "pytest-xdist>=3.6",
             "tensorboard>=2.20",

@@ -48,7 +48,7 @@ def get_config() -> ConfigDict:
     model.dropout_sites = ("embedding", "attention", "mlp")  # On the outputs of these.
     model.init_std = 0.02
     model.dtype = "auto"  # Of matrix operands: float32, bfloat16, or whichever is faster here.
-    model.remat = "none"  # Recomputed in the backward pass: none, dots (all but products), full.
+    model.remat = "none"  # Recomputed in the backward pass: none, dots (all but matmuls), full.
     model.attention = "auto"  # xla, splash, or auto: splash on a TPU wherever it applies.
 
     objective = config.objective = ConfigDict()
@@ -87,9 +87,11 @@ def get_config() -> ConfigDict:
     tokenizer.lowercase = True
 
     data = config.data = ConfigDict()
-    data.text_field = "text"  # In JSON Lines, Parquet, TFDS and seqio.
+    data.text_field = "text"  # The column or field that holds a document.
     data.documents = "auto"  # What makes a document in plain text: paragraph, line, file.
-    data.holdout = 0.01  # The share of documents held out, if there is no validation split.
+    data.holdout = 0.01  # The share of the text held out, if there is no validation split.
+    data.encoding = ""  # As --encoding: of files that are not Unicode, such as cp1252.
+    data.subset = ""  # As --subset: a dataset's configuration, or a workbook's sheet.
 
     # From here on, and model.remat and model.attention, may change when a run is resumed.
     mesh = config.mesh = ConfigDict()

@@ -7,11 +7,12 @@ from encoder_jax.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from encoder_jax.config.presets import preset
-    from encoder_jax.datasets.source import Reading
+    from encoder_jax.datasets.reading import Reading
     from encoder_jax.evaluation.audit.auditing import audit
     from encoder_jax.evaluation.evaluating import evaluate
     from encoder_jax.finetuning.api import finetune
     from encoder_jax.inference.model import Model, load
+    from encoder_jax.inference.predicting import predict
     from encoder_jax.retrieval.index import Index, index
     from encoder_jax.retrieval.mining import mine
     from encoder_jax.retrieval.vectors import embed
@@ -31,6 +32,7 @@ __all__ = [
     "index",
     "load",
     "mine",
+    "predict",
     "preset",
     "pretrain",
 ]
@@ -39,14 +41,15 @@ __all__ = [
 _HOMES = {
     "Index": "retrieval.index",
     "Model": "inference.model",
-    "Reading": "data.labelled.source",
-    "audit": "evaluation.auditing",
+    "Reading": "datasets.reading",
+    "audit": "evaluation.audit.auditing",
     "embed": "retrieval.vectors",
     "evaluate": "evaluation.evaluating",
-    "finetune": "finetuning.suites",
+    "finetune": "finetuning.api",
     "index": "retrieval.index",
     "load": "inference.model",
     "mine": "retrieval.mining",
+    "predict": "inference.predicting",
     "preset": "config.presets",
     "pretrain": "training.pretraining",
 }

@@ -9,7 +9,6 @@ import os
 import pathlib
 import sys
 import uuid
-from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -41,11 +40,6 @@ def resolve(path: PathLike) -> Path:
     # Other hosts write to the bucket too, so a remembered listing would soon be wrong.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return Path(os.fspath(path).rstrip("/"))
-
-
-def names(given: PathLike | Sequence[PathLike]) -> list[str]:
-    """One path or several, as a list."""
-    return [str(one) for one in (given if isinstance(given, list | tuple) else [given])]
 
 
 def existing(path: PathLike) -> Path:
@@ -174,20 +168,21 @@ def import_user_module(name_or_file: str) -> ModuleType:
 
 def read_remote(path: Path, start: int | None = None, stop: int | None = None) -> bytes:
     """An object in a bucket, or part of it, in one request."""
-    return _bucket().cat_file(str(path), start=start, end=stop)
+    return filesystem(path).cat_file(str(path), start=start, end=stop)
 
 
 def matching_files(root: Path, pattern: str) -> list[Path]:
     """A glob in which `**` works, as it does not in epath's."""
-    if not is_remote(root):
+    scheme, is_url, _ = str(root).partition("://")
+    if not is_url:
         return sorted(Path(file) for file in pathlib.Path(root).glob(pattern) if file.is_file())
-    found = _bucket().glob(f"{root}/{pattern}", detail=True)
-    return sorted(Path(f"gs://{name}") for name, about in found.items() if about["type"] == "file")
+    found = filesystem(root).glob(f"{root}/{pattern}", detail=True)
+    return sorted(Path(f"{scheme}://{name}") for name in found if found[name]["type"] == "file")
 
 
 def move_folder(source: Path, target: Path) -> None:
     if is_remote(source):
-        _bucket().mv(str(source), str(target), recursive=True)
+        filesystem(source).mv(str(source), str(target), recursive=True)
     else:
         source.rename(target)
 
@@ -197,14 +192,16 @@ def file_sizes(folder: Path) -> dict[str, int]:
     if not folder.exists():
         return {}
     if is_remote(folder):
-        listing = _bucket().ls(str(folder), detail=True, refresh=True)
+        listing = filesystem(folder).ls(str(folder), detail=True, refresh=True)
         return {item["name"].rpartition("/")[2]: item["size"] for item in listing}
     return {
         entry.name: entry.stat().st_size for entry in os.scandir(folder) if entry.name[0] != "."
     }
 
 
-def _bucket() -> Any:
+def filesystem(path: PathLike) -> Any:
+    """fsspec's, for a local, gs:// or hf:// path."""
     import fsspec
 
-    return fsspec.filesystem("gcs")
+    scheme, is_url, _ = str(path).partition("://")
+    return fsspec.filesystem({"gs": "gcs"}.get(scheme, scheme) if is_url else "file")

@@ -4,7 +4,8 @@ import json
 import random
 
 from encoder_jax.datasets.benchmarks import find_task
-from encoder_jax.datasets.source import LabelledSource, Reading
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.source import LabelledSource
 
 ANIMALS = ["cat", "dog", "cow", "owl"]
 PLACES = ["garden", "forest", "village", "meadow"]

@@ -7,7 +7,7 @@ command again resumes.
 import argparse
 import json
 
-from encoder_jax.cli import embedders
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
@@ -19,11 +19,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--input",
         "--data",
         metavar="PATH",
-        help="a text per line, JSON Lines, CSV or Parquet; or a folder or glob",
+        help="a text per line, a table, a folder, a glob or hf://datasets/NAME",
     )
     parser.add_argument("--out", metavar="DIR", help="a new or empty folder")
     parser.add_argument("--kind", choices=["passage", "query"], default="passage")
-    embedders.add_text_column(parser)
+    embedders.add_texts(parser)
     shared.add_inference(parser)
     embedders.add_settings(parser)
 
@@ -42,6 +42,9 @@ def run(flags: argparse.Namespace) -> None:
         return
     from encoder_jax.retrieval.vectors import embed
 
-    result = embed(model, flags.input, flags.out, kind=flags.kind, text_column=flags.text_column)
+    reading = labelled.reading(flags)
+    result = embed(
+        model, flags.input, flags.out, kind=flags.kind, split=flags.split, reading=reading
+    )
     summary = "{texts:,} vectors of width {width} are in {folder}/vectors.npy, beside ids.txt."
     print(json.dumps(result) if flags.json else summary.format(**result))

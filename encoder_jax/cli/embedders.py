@@ -5,6 +5,7 @@ import glob
 from typing import TYPE_CHECKING, Any
 
 from encoder_jax.cli import flags as shared
+from encoder_jax.cli import labelled
 
 if TYPE_CHECKING:
     from encoder_jax.inference.model import Model
@@ -20,8 +21,9 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--max-length", type=shared.positive, metavar="N", help="in tokens")
 
 
-def add_text_column(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--text-column", default="", metavar="NAME", help="if it is not `text`")
+def add_texts(parser: argparse.ArgumentParser, *features: str) -> None:
+    parser.add_argument("--split", help="of a dataset that has several")
+    labelled.add_reading(parser, *features)
 
 
 def add_reranker(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -46,7 +48,12 @@ def opened_model(flags: argparse.Namespace, data: str | None = None) -> "Model":
     """A wrong path is refused before any download."""
     from encoder_jax import paths
 
-    if data and not data.startswith("tfds:") and not glob.has_magic(data):
+    if (
+        data
+        and data != "-"
+        and not data.startswith(("tfds:", "hf://"))
+        and not glob.has_magic(data)
+    ):
         paths.existing(data)
     from encoder_jax.inference.model import as_model
 

@@ -2,12 +2,13 @@
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from encoder_jax.errors import UserError
 
 if TYPE_CHECKING:
     from encoder_jax.config.pretrain import RunConfig
+    from encoder_jax.data.corpus import Corpus
 
 
 def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -21,15 +22,46 @@ def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> N
     )
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
+def add_corpus(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument(
         "--data",
-        required=True,
+        required=required,
         action="append",
         metavar="SOURCE",
-        help="a file, folder or glob (text, JSON Lines, Parquet), tfds:NAME, "
-        "seqio:[MODULE:]NAME, or a token store; repeat it to read several",
+        help="a file, folder or glob, hf://datasets/NAME, tfds:NAME, seqio:[MODULE:]NAME, or a "
+        "token store; repeat it to read several",
     )
+    parser.add_argument(
+        "--weight",
+        action="append",
+        type=float,
+        metavar="W",
+        help="one for each --data, in order: its share of the tokens that training reads",
+    )
+
+
+def corpus(flags: argparse.Namespace) -> "Corpus":
+    from encoder_jax.data.corpus import Corpus
+
+    if not flags.weight:
+        return Corpus(list(dict.fromkeys(flags.data)), [])
+    if len(flags.weight) != len(set(flags.data)) or len(flags.weight) != len(flags.data):
+        raise UserError("Give one --weight for each --data, and name each source once.")
+    return Corpus.of(dict(zip(flags.data, flags.weight, strict=True)))
+
+
+def add_file_options(group: Any) -> None:
+    group.add_argument(
+        "--encoding", default="", metavar="NAME", help="of text that is not Unicode, such as cp1252"
+    )
+    group.add_argument(
+        "--subset", default="", metavar="NAME", help="a dataset's configuration, or a sheet"
+    )
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    add_corpus(parser, required=True)
+    add_file_options(parser)
     parser.add_argument(
         "--tokenizer",
         metavar="T",
@@ -96,6 +128,9 @@ def read_config(flags: argparse.Namespace) -> "RunConfig":
     from encoder_jax.config import presets
     from encoder_jax.config.pretrain import RunConfig
 
+    for name in "encoding", "subset":
+        if getattr(flags, name, ""):
+            flags.overrides[f"data.{name}"] = getattr(flags, name)
     return RunConfig.of(presets.overridden(presets.preset(flags.config), flags.overrides))
 
 
@@ -108,13 +143,12 @@ def require_config_or_study(flags: argparse.Namespace) -> None:
 
 def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> None:
     """A setting that was typed out and would have no effect is a mistake."""
-    from encoder_jax import paths
     from encoder_jax.data.prepare import is_store
     from encoder_jax.training.continuing import SET_BY_CONFIG
 
     model, stored = (
         getattr(flags, "model", None),
-        next(filter(is_store, paths.names(flags.data)), None),
+        next(filter(is_store, flags.data), None),
     )
     for key in flags.overrides:
         section, _, name = key.partition(".")

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from encoder_jax.cli import embedders
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
 
 
@@ -13,8 +13,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--data",
         required=True,
         metavar="PATH",
-        help="a folder or glob of text files, JSON Lines, CSV, Parquet, a text per line, "
-        "or a BEIR folder",
+        help="a folder or glob of documents, a table, a text per line, hf://datasets/NAME, or "
+        "a BEIR folder",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
@@ -23,7 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="auto is exact up to 50,000 chunks",
     )
-    embedders.add_text_column(parser)
+    embedders.add_texts(parser)
     shared.add_inference(parser)
     embedders.add_settings(parser)
 
@@ -35,7 +35,8 @@ def run(flags: argparse.Namespace) -> None:
     model = embedders.opened_model(flags, flags.data)
     from encoder_jax.retrieval.index import index
 
-    result = index(model, flags.data, flags.out, method=flags.method, text_column=flags.text_column)
+    options = {"method": flags.method, "split": flags.split, "reading": labelled.reading(flags)}
+    result = index(model, flags.data, flags.out, **options)
     method = "exact" if result["exact"] else "approximate"
     summary = "{texts:,} texts, in {chunks:,} chunks, are in {folder} for {} search."
     print(json.dumps(result) if flags.json else summary.format(method, **result))

@@ -40,7 +40,7 @@ def run(flags: argparse.Namespace) -> None:
     shared.refuse_unused_overrides(flags, config)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
     job = plan_job(
-        config, flags.data, tokenizer, paths.resolve(flags.cache) if flags.cache else None
+        config, shared.corpus(flags), tokenizer, paths.resolve(flags.cache) if flags.cache else None
     )
     phase = next((phase for phase in job.phases if phase.start <= flags.step < phase.stop), None)
     if phase is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from encoder_jax.cli import flags as shared
 
 if TYPE_CHECKING:
-    from encoder_jax.datasets.source import Reading
+    from encoder_jax.datasets.reading import Reading
 
 _NOT_SHARES = ("rmse", "median_rank", "mean_pieces")
 
@@ -21,45 +21,61 @@ def add_task(parser: argparse.ArgumentParser) -> None:
         "reranking, retrieval or sts; or a benchmark, such as sst2, conll2003, squad or race",
     )
     parser.add_argument(
-        "--data", required=True, metavar="PATH", help="a file, a folder of splits, or tfds:NAME"
+        "--data",
+        required=True,
+        metavar="PATH",
+        help="a file, a folder of splits, hf://datasets/NAME or tfds:NAME",
     )
     parser.add_argument(
         "--split", help="which split of a folder to score (default: dev, or test; in BEIR, test)"
     )
-    add_reading(parser)
+    add_reading(parser, "labels", "options", "only")
     shared.add_hosts(parser)
 
 
-def add_reading(parser: argparse.ArgumentParser, pairs_only: bool = False) -> None:
+def add_reading(parser: argparse.ArgumentParser, *features: str) -> None:
+    """`features` are any of labels, options and only."""
     group = parser.add_argument_group("reading files (columns are detected where that is safe)")
 
-    def add_column(name: str, meaning: str) -> None:
+    def add_list(name: str, meaning: str, default: Any = ()) -> None:
+        default = default if default is None else []
         group.add_argument(
-            f"--{name}-column", action="append", default=[], metavar="NAME", help=meaning
+            f"--{name}", action="append", default=default, metavar="NAME", help=meaning
         )
 
-    add_column("text", "twice for a pair, a question and its context, or a query and its passage")
-    add_column("label", "several columns of 0 and 1 make a multi-label task")
+    add_list(
+        "text-column", "twice for a pair, a question and its context, or a query and a passage"
+    )
     group.add_argument("--no-header", action="store_true", help="columns are numbered from 1")
-    group.add_argument(
-        "--skip-bad-rows", action="store_true", help="count them instead of stopping"
-    )
-    if pairs_only:
-        parser.set_defaults(option_column=[], only=None)
-        return
-    add_column("option", "once for each option of a choice")
-    group.add_argument(
-        "--only",
-        choices=["first", "second"],
-        help="blank the other text of each pair; for a choice, second keeps only the options",
-    )
+    shared.add_file_options(group)
+    if "options" in features:
+        add_list("option-column", "once for each option of a choice")
+    if "labels" in features:
+        add_list("label-column", "several columns of 0 and 1 make a multi-label task")
+        add_list("unlabelled", "a label that marks a row as having none; '' if none does", None)
+        add_list("positive-label", "a label that marks a query and a passage as matching")
+        group.add_argument(
+            "--skip-bad-rows", action="store_true", help="count them instead of stopping"
+        )
+    if "only" in features:
+        group.add_argument(
+            "--only",
+            choices=["first", "second"],
+            help="blank the other text of each pair; for a choice, second keeps only the options",
+        )
 
 
 def reading(flags: argparse.Namespace) -> "Reading":
-    from encoder_jax.datasets.source import Reading
+    from encoder_jax.datasets.reading import Reading
 
-    columns = flags.text_column, flags.label_column, flags.option_column
-    return Reading(*columns, not flags.no_header, flags.skip_bad_rows, flags.only)
+    given = vars(flags)
+    names = "skip_bad_rows", "only", "encoding", "subset", "unlabelled"
+    lists = "text_column", "label_column", "option_column", "positive_label"
+    return Reading(
+        header=not flags.no_header,
+        **{name: given[name] for name in names if name in given},
+        **{f"{name}s": given[name] for name in lists if name in given},
+    )
 
 
 def figure(name: str, value: float) -> str:

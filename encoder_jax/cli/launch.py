@@ -38,7 +38,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     shared.add_config(parser, default="")
     add("--study", metavar="PATH", help="run its tpu scale, in place of one --config")
     add("--benchmarks", metavar="gs://DIR", help="a study's evaluation datasets")
-    add("--data", metavar="SOURCE", help="as for pretrain, with files in a bucket")
+    shared.add_corpus(parser, required=False)
+    shared.add_file_options(parser)
     add("--workdir", metavar="gs://DIR", help="the run folder")
     add("--tokenizer", metavar="T", help="a gs:// path or hub name")
     shared.add_model(parser, ", to continue pretraining from", required=False)
@@ -75,6 +76,7 @@ def _launch(flags: argparse.Namespace) -> None:
     from encoder_jax.tpu.launch.launcher import Launch
     from encoder_jax.tpu.launch.queueing import Request
 
+    flags.data = list(filter(None, flags.data or ()))
     needed = "benchmarks" if flags.study else "config", "data", "workdir"
     if missing := [_flag(name) for name in needed if not getattr(flags, name)]:
         raise UserError(f"A launch needs {' and '.join(missing)}.")

@@ -30,7 +30,7 @@ def pretraining(flags: argparse.Namespace) -> Work:
     if flags.benchmarks:
         raise UserError("--benchmarks is for --study.")
     # Whether --data is a token store is left to the workers, which have the credentials to look.
-    shared.refuse_unused_overrides(argparse.Namespace(**vars(flags) | {"data": "tfds:"}), config)
+    shared.refuse_unused_overrides(argparse.Namespace(**vars(flags) | {"data": []}), config)
     named = {"--model": flags.model, "--tokenizer": flags.tokenizer}
     named = {flag: name for flag, name in named.items() if name}
     for flag, name in (named or {"tokenizer.name": config.tokenizer.name}).items():
@@ -40,22 +40,22 @@ def pretraining(flags: argparse.Namespace) -> Work:
     values = {"--config": user_files.portable(flags.config), **named}
     values |= {f"--config.{key}": value for key, value in overrides.items()}
     files = user_files.needed(flags.config, config, flags.data, modules_before)
-    inputs = [path for path in (flags.data, *named.values()) if paths.is_remote(path)]
+    inputs = [path for path in (*flags.data, *named.values()) if paths.is_remote(path)]
     return Work([config], _job(flags, ["pretrain"], values, files), inputs)
 
 
 def study(flags: argparse.Namespace) -> Work:
     from encoder_jax.study import definition, schedule
 
-    if flags.tokenizer or flags.model:
-        raise UserError("A study sets its own model and tokenizer. Leave those flags out.")
+    if flags.tokenizer or flags.model or flags.encoding or flags.subset:
+        raise UserError("A study sets its own model, tokenizer and reading. Leave those flags out.")
     preflight.require_bucket("--benchmarks", flags.benchmarks)
     modules_before, file = set(sys.modules), str(definition.file_of(flags.study))
     configs = [run.config for run in schedule.tpu_runs(file).values()]
     files = [f for own in configs for f in user_files.needed(file, own, flags.data, modules_before)]
     values = {"--scale": "tpu", "--benchmarks": flags.benchmarks}
     job = _job(flags, ["study", f"./{user_files.portable(file)}"], values, files)
-    return Work(configs, job, [*filter(paths.is_remote, (flags.data, flags.benchmarks))])
+    return Work(configs, job, [*filter(paths.is_remote, (*flags.data, flags.benchmarks))])
 
 
 def _job(
@@ -69,13 +69,16 @@ def _job(
     cache = flags.cache or f"{flags.workdir.rstrip('/')}/cache"
     preflight.require_bucket("--workdir", flags.workdir)
     preflight.require_bucket("--cache", cache)
-    preflight.require_data(flags.data, environment)
-    data = user_files.portable_source(flags.data)
-    values = values | {"--data": data, "--workdir": flags.workdir, "--cache": cache}
+    corpus = shared.corpus(flags)
+    for source in corpus.names:
+        preflight.require_data(source, environment)
+    pairs = [*values.items(), *(("--data", user_files.portable_source(n)) for n in corpus.names)]
+    pairs += [("--weight", str(weight)) for weight in corpus.weights]
+    pairs += [("--workdir", flags.workdir), ("--cache", cache)]
     return Job(
         (
             *command,
-            *(f"{flag}={value}" for flag, value in values.items()),
+            *(f"{flag}={value}" for flag, value in pairs),
             *["--json"] * flags.json,
         ),
         environment,

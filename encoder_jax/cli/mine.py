@@ -34,7 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--margin", type=float, default=0.0, help="by how many logits a negative must trail"
     )
     parser.add_argument("--seed", type=int, default=0)
-    labelled.add_reading(parser, pairs_only=True)
+    labelled.add_reading(parser, "labels")
     shared.add_inference(parser)
     embedders.add_settings(parser)
     shared.add_hosts(parser)

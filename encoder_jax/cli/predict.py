@@ -8,6 +8,7 @@ import argparse
 import json
 from typing import Any
 
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
@@ -18,16 +19,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         metavar="FILE",
-        help="a text per line; or JSON Lines, CSV or Parquet with text and, as needed, text_pair, "
-        "question or options; - is standard input",
+        help="a text per line, or any data that `evaluate` reads; - is standard input",
     )
-    parser.add_argument(
-        "--text-column",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="if it is not `text`; twice for a pair",
-    )
+    embedders.add_texts(parser, "options")
     parser.add_argument("--question", help="for a span or choice head: what to ask of each text")
     parser.add_argument(
         "--option",
@@ -61,33 +55,39 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from encoder_jax.datasets.prompts import read_prompts
+    from encoder_jax.files.sources import DataSource
 
-    records = [{"text": text} for text in flags.texts] + (
-        read_prompts(flags.input, flags.text_column) if flags.input else []
-    )
-    if not records:
+    if not (flags.texts or flags.input):
         raise UserError("Give some text to run on, or a file of texts with --input.")
-    shared_fields = {
-        name: value for name in ("question", "options") if (value := getattr(flags, name))
-    }
+    reading = labelled.reading(flags)
+    source = DataSource(flags.input, reading.subset) if flags.input else None
+    fields = {name: value for name in ("question", "options") if (value := getattr(flags, name))}
     from encoder_jax.inference.model import load
-    from encoder_jax.inference.predicting import predictions
+    from encoder_jax.inference.predicting import inputs_for, predictions
 
+    model = load(flags.model, dtype=flags.dtype)
+    records = [fields | {"text": text} for text in flags.texts]
     results = predictions(
-        load(flags.model, dtype=flags.dtype),
-        [shared_fields | record for record in records],
+        model,
+        records + (inputs_for(model, source, reading, flags.split, fields) if source else []),
         score=flags.score,
         top_k=flags.top_k,
         max_tokens=flags.max_tokens,
         temperature=flags.temperature,
         seed=flags.seed,
     )
+    # Ids that only count the rows would add nothing to lines that come in order.
+    has_ids = any(own.get("id", n) != n for n, own in enumerate(results[len(records) :], 1))
     for result in results:
-        print(json.dumps(result) if flags.json else describe(result))
+        if flags.json:
+            print(json.dumps(result, default=str))
+        else:
+            print(describe(result) + f"\t{' '.join(str(result.get('id', '')).split())}" * has_ids)
 
 
 def describe(result: dict[str, Any]) -> str:
+    if "error" in result:
+        return "(no text)"
     text = " ".join(result["text"].split())  # One line, without the tabs that part the columns.
     if "masks" in result:
         lines = [

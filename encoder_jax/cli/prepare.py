@@ -32,7 +32,7 @@ def run(flags: argparse.Namespace) -> None:
     shared.refuse_unused_overrides(flags, config)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else config.tokenizer
     store = prepare(
-        flags.data,
+        shared.corpus(flags),
         config.data,
         tokenizer,
         out=paths.resolve(flags.out),

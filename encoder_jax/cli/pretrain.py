@@ -32,7 +32,7 @@ def run(flags: argparse.Namespace) -> None:
     shared.refuse_unused_overrides(flags, config)
     line = pretrain(
         config,
-        flags.data,
+        shared.corpus(flags),
         flags.workdir,
         tokenizer=flags.tokenizer,
         model=flags.model,

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import textwrap
 
-from encoder_jax.cli import embedders
+from encoder_jax.cli import embedders, labelled
 from encoder_jax.cli import flags as shared
 from encoder_jax.errors import UserError
 
@@ -16,7 +16,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input", metavar="FILE", help="a query per line or row; - is standard input"
     )
-    embedders.add_text_column(parser)
+    embedders.add_texts(parser)
     parser.add_argument("--top-k", type=shared.positive, default=10, metavar="K")
     shared.add_model(parser, ", if the one that made the index has moved", required=False)
     embedders.add_reranker(parser, "to reorder the results")
@@ -31,9 +31,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from encoder_jax.datasets.prompts import read_prompts
+    from encoder_jax.files.sources import DataSource
 
-    columns = [flags.text_column] if flags.text_column else []
-    more = read_prompts(flags.input, columns) if flags.input else []
+    reading, more = labelled.reading(flags), []
+    if flags.input:
+        source = DataSource(flags.input, reading.subset)
+        more = read_prompts(source, "query", reading, split=flags.split)
+    more = [record for record in more if "error" not in record]
     if not (queries := [*flags.queries, *(record["text"] for record in more)]):
         raise UserError("Give a query, or a file of them with --input.")
     from encoder_jax.retrieval.index import EFFORT, Index

@@ -22,7 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="a folder with a study.py, such as experiments/NAME")
     add("--scale", choices=("smoke", "cpu", "tpu"), default="cpu", help="default: cpu")
-    add("--data", metavar="SOURCE", help="the corpus, as for pretrain")
+    shared.add_corpus(parser, required=False)
     add("--benchmarks", metavar="DIR", help="holds the evaluations' datasets")
     add("--workdir", metavar="DIR", help="for the models (default: runs/NAME-SCALE)")
     add("--out", metavar="DIR", help="for results and report (default: PATH at cpu, else workdir)")
@@ -54,8 +54,8 @@ def run(flags: argparse.Namespace) -> None:
         print(json.dumps(estimate) if flags.json else cost.describe(estimate))
         return
     runtime.log.info(cost.describe(estimate))
-    if flags.data:
-        bench = running.Bench(flags.data, flags.benchmarks, workdir, flags.cache)
+    if any(flags.data or ()):
+        bench = running.Bench(shared.corpus(flags), flags.benchmarks, workdir, flags.cache)
         running.run_missing(schedule, bench, wanted)
     elif not estimate["done"] or flags.benchmarks:
         raise UserError("Give --data, the corpus to pretrain on.")

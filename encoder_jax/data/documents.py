@@ -1,21 +1,21 @@
-"""Reads the documents of a plain-text, JSON Lines or Parquet file."""
+"""Decides where a document ends, in records and in plain text."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
-from typing import IO, Literal
+from typing import Literal
 
-from encoder_jax import paths
 from encoder_jax.defaults import Section
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
-from encoder_jax.files.records import Lines, checked_text, find_field, json_records, parquet_records
+from encoder_jax.files import limits, text
+from encoder_jax.files.reader import Part, by_line, read_records
+from encoder_jax.files.records import Faults, Options, Record, find_column
 from encoder_jax.validation import require
 
-TEXT_SUFFIXES = (".txt", ".text", ".md")
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")
+FIELD_FLAG = "--config.data.text_field=NAME"
 _LINES_TO_FIND_A_BLANK = 1000
+_TITLE_LINES, _LINES_BELOW_A_TITLE = 3, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,93 +27,77 @@ class DataConfig(Section):
     text_field: str
     documents: Literal["auto", "paragraph", "line", "file"]
     holdout: float
+    encoding: str
+    subset: str
 
     def __post_init__(self) -> None:
         require(0 <= self.holdout <= 0.5, "data.holdout", self.holdout, "between 0 and 0.5")
 
+    @property
+    def options(self) -> Options:
+        prose = functools.partial(_plain_text, self)
+        expected = [self.text_field]
+        return Options(self.encoding, self.subset, None, expected, only_expected=True, prose=prose)
 
-def suffix(path: paths.Path) -> str:
-    return paths.Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def read_documents(path: paths.Path, config: DataConfig) -> Iterator[str]:
-    """Yields empty documents too, so that the caller can count them."""
-    if suffix(path) in (".csv", ".tsv"):
-        raise UserError(
-            f"{path} is a table. Save its text column as JSON Lines, Parquet or plain text."
-        )
-    with text.open_bytes(path) as file:
-        head = text.peek(file, 64)
-        lines = text.decode_lines(file, str(path))
-        if head.startswith(b"PAR1") or (head and suffix(path) == ".parquet"):
-            documents = _parquet(file, path, config.text_field)
-        elif is_json(path, head):
-            documents = _json_lines(lines, path, config.text_field)
-        else:
-            documents = _plain_text(lines, path, config.documents)
-        found = False
-        for document in documents:
-            document = document.replace("\r\n", "\n").strip()
-            found = found or bool(document)
-            yield document
-    if not found:
-        raise UserError(f"{path} is empty: it holds no text.")
+    @property
+    def identity(self) -> dict[str, object]:
+        return {key: value for key, value in dataclasses.asdict(self).items() if value != ""}
 
 
-def is_json(path: paths.Path, head: bytes) -> bool:
-    """By its name, or failing that by its first bytes."""
-    if suffix(path) in (*JSON_SUFFIXES, *TEXT_SUFFIXES):
-        return suffix(path) in JSON_SUFFIXES
-    return opens_an_object(head)
+def read_documents(part: Part, config: DataConfig) -> Iterator[str]:
+    """A null text, or a file without any, gives an empty document, for the caller to count."""
+    faults, document = Faults(), None
+    for where, cells in read_records(part, config.options, faults):
+        value = cells[find_column(cells, [config.text_field], where, FIELD_FLAG)]
+        if not isinstance(value, str | None):
+            raise UserError(f"{where}: {config.text_field!r} is {value!r:.40}, not text.")
+        document = (value or "").replace("\r\n", "\n").strip()
+        limits.require_within(len(document), limits.MAX_CHARACTERS, "characters", where)
+        if not text.is_unicode(document):
+            raise UserError(f"{where} holds half of a surrogate pair, such as a truncated emoji.")
+        faults.settle()
+        yield document
+    faults.settle()
+    if document is None:
+        yield ""
 
 
-def opens_an_object(head: bytes) -> bool:
-    return head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b'{"')
-
-
-def _plain_text(lines: Lines, path: paths.Path, unit: str) -> Iterator[str]:
+def _plain_text(config: DataConfig, lines: text.Lines, name: str) -> Iterator[Record]:
+    unit = config.documents
     if unit == "auto":
         head = _first_lines(lines)
-        has_gap = "\n\n" in "\n".join(line.strip()[:1] for _, line in head).strip()
-        unit, lines = "paragraph" if has_gap else "line", itertools.chain(head, lines)
+        marks = "".join("x" if line.strip() else " " for _, line in head)
+        blocks = list(map(len, marks.split()))
+        # One gap below a line or two sets off a title. It says nothing about the text below.
+        titled = len(blocks) == 2 and blocks[0] < _TITLE_LINES and blocks[1] >= _LINES_BELOW_A_TITLE
+        unit = "paragraph" if len(blocks) > 1 and not titled else "line"
+        lines = itertools.chain(head, lines)
     if unit == "line":
-        yield from (line for _, line in lines if line.strip())
+        records = by_line(lines, name)
+        yield from (Record(w, {config.text_field: c["text"]}) for w, c in records)
         return
     held: list[str] = []
     size = 0
-    for number, line in lines:
-        if unit == "paragraph" and not line.strip():
+    for number, line in itertools.chain(lines, [(0, None)]):
+        if line is None or (unit == "paragraph" and not line.strip()):
             if held:
-                yield "\n".join(held)
+                yield Record(name, {config.text_field: "\n".join(held)})
             held, size = [], 0
             continue
         held.append(line.rstrip())
-        size += len(line) + 1
-        if size > text.MAX_CHARACTERS:
+        if (size := size + len(line) + 1) > limits.MAX_CHARACTERS:
             raise UserError(
-                f"{path}, line {number}: the document is over the limit of {text.MAX_CHARACTERS:,} "
-                "characters. Separate documents with blank lines, or use "
-                "--config.data.documents=line."
+                f"{name}, line {number}: the document is over the limit of "
+                f"{limits.MAX_CHARACTERS:,} characters. Separate documents with blank lines, or "
+                "use --config.data.documents=line."
             )
-    if held:
-        yield "\n".join(held)
 
 
-def _first_lines(lines: Lines) -> list[tuple[int, str]]:
+def _first_lines(lines: text.Lines) -> list[tuple[int, str]]:
     head, size = [], 0
     for numbered in lines:
         head.append(numbered)
         size += len(numbered[1])
-        if len(head) == _LINES_TO_FIND_A_BLANK or size > text.MAX_CHARACTERS:
+        if len(head) == _LINES_TO_FIND_A_BLANK or size > limits.MAX_CHARACTERS:
             break
     return head
-
-
-def _json_lines(lines: Lines, path: paths.Path, field: str) -> Iterator[str]:
-    for where, record in json_records(lines, str(path)):
-        yield checked_text(record[find_field(record, field, where)], field, where)
-
-
-def _parquet(file: IO[bytes], path: paths.Path, field: str) -> Iterator[str]:
-    for where, record in parquet_records(file, str(path), field):
-        yield checked_text(next(iter(record.values())), field, where)

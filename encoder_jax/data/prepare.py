@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data import store
-from encoder_jax.data.corpus import Shard, Source, open_corpora
+from encoder_jax.data import balancing, store
+from encoder_jax.data.corpus import SEQIO_SCHEMES, Corpus
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.sampling import is_held_out, sample
+from encoder_jax.data.shards import Shard, Source
 from encoder_jax.data.store import Piece, TokenStore
 from encoder_jax.errors import UserError
 from encoder_jax.runtime import ALONE, Hosts, log, progress_bar, wait_for_file
@@ -30,20 +31,25 @@ _PLAN = "plan.json"
 
 
 def prepare(
-    data: str | Sequence[str],
+    data: Any,
     config: DataConfig,
     tokenizer: Tokenizer | TokenizerConfig,
     *,
     out: paths.Path | None = None,
     cache: paths.Path | None = None,
     hosts: Hosts = ALONE,
+    whole_documents: bool = False,
 ) -> TokenStore:
-    """Opens `data` if it is a store. Otherwise builds one in `out`, or else in the cache."""
-    names = list(dict.fromkeys(paths.names(data)))
-    if not (stored := list(filter(is_store, names))):
-        store = _prepare(names, config, tokenizer, out, cache or paths.cache_folder(), hosts)
-    elif len(names) == 1:
-        store = TokenStore(names[0])
+    """Opens `data` if it is a store. Otherwise builds one in `out`, or else in the cache.
+
+    A run of format 1 held out only `whole_documents`, and needs the same store to resume.
+    """
+    corpus = Corpus.of(data)
+    if not (stored := list(filter(is_store, corpus.names))):
+        place = out, cache or paths.cache_folder()
+        store = _prepare(corpus.open(config), config, tokenizer, *place, hosts, whole_documents)
+    elif len(corpus.names) == 1:
+        store = TokenStore(stored[0])
     else:
         raise UserError(
             f"{stored[0]} is a token store, which cannot be joined to other data. Give `prepare` "
@@ -55,19 +61,19 @@ def prepare(
 
 
 def _prepare(
-    names: Sequence[str],
+    corpus: Sequence[Source],
     config: DataConfig,
     tokenizer: Tokenizer | TokenizerConfig,
     out: paths.Path | None,
     cache: paths.Path,
     hosts: Hosts,
+    whole_documents: bool,
 ) -> TokenStore:
-    corpus = open_corpora(names, config)
     if out and paths.visible_entries(out) and not (out / _PLAN).exists():
         raise UserError(f"{out} is not empty. Choose a new folder for the token store.")
     identity = [
         [[s.identity, s.rate] for s in corpus],
-        dataclasses.asdict(config),
+        config.identity,
         store.FORMAT_VERSION,
     ]
     hosts.require_shared(out or cache)
@@ -83,18 +89,19 @@ def _prepare(
         tokenizer = (
             load_tokenizer(tokenizer.name)
             if tokenizer.name
-            else _learn(corpus, config, tokenizer, learned, hosts)
+            else next(filter(None, (source.tokenizer for source in corpus)), None)
+            or _learn(corpus, config, tokenizer, learned, hosts)
         )
     key = paths.fingerprint([identity, tokenizer.fingerprint])
-    folder = out or cache / "stores" / key
+    folder = out or cache / ("stores" if whole_documents else "stores-2") / key
     _claim(folder, key, hosts)
     if not (folder / store.MANIFEST).exists():
-        _build(corpus, config, tokenizer, folder, hosts)
+        _build(corpus, config, tokenizer, folder, hosts, whole_documents)
     return TokenStore(folder)
 
 
 def is_store(source: str) -> bool:
-    if source.startswith(("tfds:", "seqio:")):
+    if source.startswith((*SEQIO_SCHEMES, "hf://")):
         return False
     folder = paths.resolve(source)
     if (folder / store.MANIFEST).exists():
@@ -157,6 +164,7 @@ def _build(
     tokenizer: Tokenizer,
     folder: paths.Path,
     hosts: Hosts,
+    whole_documents: bool,
 ) -> None:
     paths.make_folder(folder / "parts")
     writers = [
@@ -172,7 +180,7 @@ def _build(
         return
     dtype = store.entry_type(tokenizer.size)
     sources = [
-        _describe(source, [w.result() for w in own], config, folder, dtype)
+        _describe(source, [w.result() for w in own], config, folder, dtype, whole_documents)
         for source, own in zip(corpus, writers, strict=True)
     ]
     tokenizer.save(folder)
@@ -224,8 +232,10 @@ class _ShardWriter:
         state["readability"], dtype = vars(readability), store.entry_type(self.tokenizer.size)
         held: dict[str, list[np.ndarray]] = {"train": [], "validation": []}
         size = 0
-        for chunk in _chunks(itertools.islice(self.shard.read(), state["read"], None)):
-            encoded = self.tokenizer.encode_documents(chunk)
+        given = self.shard.read_ids(self.tokenizer)
+        encode: Any = self.tokenizer.encode_documents if given is None else self._as_they_are
+        for chunk in _chunks(itertools.islice(given or self.shard.read(), state["read"], None)):
+            encoded = encode(chunk)
             for document, (ids, word_starts, lost) in zip(chunk, encoded, strict=True):
                 state["read"] += 1
                 if not len(ids):
@@ -242,6 +252,9 @@ class _ShardWriter:
         self._flush(held, state, done)
         notes.unlink(missing_ok=True)
 
+    def _as_they_are(self, documents: list[np.ndarray]) -> list[tuple[Any, Any, int]]:
+        return [(ids, self.tokenizer.word_starts(ids), 0) for ids in documents]
+
     def result(self) -> dict[str, Any]:
         wait_for_file(self.folder / f"{self.name}.json")
         return paths.read_json(self.folder / f"{self.name}.json")
@@ -256,19 +269,12 @@ class _ShardWriter:
                     np.concatenate(documents),
                 )
                 paths.write_atomically(self.folder / file, entries.tobytes())
-                state[split].append(_piece(file, 0, entries))
+                state[split].append(Piece.describe(file, 0, entries))
                 documents.clear()
         paths.write_json(notes, state)
 
 
-def _piece(file: str, offset: int, entries: np.ndarray) -> dict[str, Any]:
-    documents = int(np.count_nonzero(entries == store.START))
-    return dataclasses.asdict(
-        Piece(file, offset, len(entries), documents, paths.fingerprint(entries.tobytes()))
-    )
-
-
-def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
+def _chunks(documents: Iterable[Any]) -> Iterator[list[Any]]:
     chunk, size = [], 0
     for document in documents:
         chunk.append(document)
@@ -286,6 +292,7 @@ def _describe(
     config: DataConfig,
     folder: paths.Path,
     dtype: str,
+    whole_documents: bool,
 ) -> dict[str, Any]:
     train, validation = (
         [piece for result in results for piece in result[split]]
@@ -296,11 +303,17 @@ def _describe(
     for result in results:
         readability.update(result.get("readability", {}))
     if _holdout(source, config):
-        train, validation = _rebalanced(train, validation, folder, dtype)
+        train, validation = balancing.with_a_held_out_document(train, validation, folder, dtype)
+    if _holdout(source, config) and not whole_documents:
+        train, validation = balancing.with_the_share_held_out(
+            train, validation, config.holdout, folder, dtype
+        )
     if not train:
         raise UserError(f"{source.name} is empty: it holds no text that the tokenizer keeps.")
     if empty:
-        log.warning("%s: %s documents hold no text and were left out.", source.name, f"{empty:,}")
+        log.warning(
+            "%s: %s documents or files hold no text and were left out.", source.name, f"{empty:,}"
+        )
     return {
         "name": source.name,
         "rate": source.rate,
@@ -309,25 +322,3 @@ def _describe(
         "train": train,
         "validation": validation,
     }
-
-
-def _rebalanced(
-    train: list[Any], validation: list[Any], folder: paths.Path, dtype: str
-) -> tuple[list[Any], list[Any]]:
-    """Among very few documents, chance may hold out none, or most of the text."""
-
-    def size(pieces: list[Any]) -> int:
-        return sum(piece["entries"] for piece in pieces)
-
-    if size(validation) > 2 * size(train):
-        train, validation = validation, train
-    if validation or sum(piece["documents"] for piece in train) < 2:
-        return train, validation
-    *train, last = train
-    entries = np.frombuffer((folder / last["file"]).read_bytes(), dtype)
-    borders = [*np.flatnonzero(entries == store.START).tolist(), len(entries)]
-    # The shorter of the file's first and last documents, so that most of the text is kept.
-    cut = borders[1] if borders[1] < len(entries) - borders[-2] else borders[-2]
-    parts = [_piece(last["file"], 0, entries[:cut]), _piece(last["file"], cut, entries[cut:])]
-    held, kept = parts if cut == borders[1] and cut < len(entries) - cut else parts[::-1]
-    return train + [kept] * bool(kept["entries"]), [held]

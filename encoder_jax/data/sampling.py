@@ -7,7 +7,9 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from encoder_jax.data.corpus import Source
+import numpy as np
+
+from encoder_jax.data.shards import Source
 from encoder_jax.runtime import progress_bar
 
 # Up to so many shards are read whole. Of more, the beginnings of up to _MOST_SHARDS are read.
@@ -15,9 +17,12 @@ _WHOLE_SHARDS, _MOST_SHARDS, _MOST_CHARACTERS = 64, 1024, 2**31
 _STRETCH = re.compile(r".{1,2048}(?=\s|\Z)|.{1,2048}", re.DOTALL)
 
 
-def is_held_out(document: str, share: float) -> bool:
+def is_held_out(document: str | np.ndarray, share: float) -> bool:
     """Decided by content, so that copies of a document fall on the same side."""
-    return share > 0 and zlib.crc32(document.encode()) / 2**32 > 1 - share
+    if not share:
+        return False
+    content = document.encode() if isinstance(document, str) else document.tobytes()
+    return zlib.crc32(content) / 2**32 > 1 - share
 
 
 def sample(source: Source, holdout: float, characters: int) -> list[str]:

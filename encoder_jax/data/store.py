@@ -50,6 +50,12 @@ class Piece:
     documents: int
     digest: str
 
+    @classmethod
+    def describe(cls, file: str, offset: int, entries: np.ndarray) -> dict[str, Any]:
+        """As the manifest has it."""
+        documents, digest = np.count_nonzero(entries == START), paths.fingerprint(entries.tobytes())
+        return dataclasses.asdict(cls(file, offset, len(entries), int(documents), digest))
+
 
 class Stream:
     """One split of one source."""

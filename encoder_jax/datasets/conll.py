@@ -1,53 +1,66 @@
 """Reads CoNLL and CoNLL-U: a word on each line, and a blank line after each sentence."""
 
+import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from encoder_jax.datasets.examples import Faults, Row
-from encoder_jax.files.text import MAX_COLUMNS, too_large
+from encoder_jax.files import limits
+from encoder_jax.files.records import Faults, Record
 
 _UNIVERSAL = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"#\s.*=|#\s*new(doc|par)\b|-DOCSTART-")
 _WORD_COLUMN = re.compile(r"words?|tokens?|form|text|sentence", re.IGNORECASE)
 
-
-def is_conll(lines: Sequence[str]) -> bool:
-    """False for a table with a header and a sentence in each row."""
-    filled = [line for line in lines[:100] if line.strip()]
-    return not (_header(filled) and any(" " in cell for cell in _cells(filled[-1])))
+Sentence = list[tuple[int, list[str]]]  # Each word's line number and cells.
 
 
-def read_conll(lines: list[str], name: str, faults: Faults) -> Iterator[Row]:
-    """A row for each sentence, with a list for each column."""
+def is_conll(top: Sequence[str]) -> bool:
+    """From its first filled lines. False for a table with a header and a sentence in each row."""
+    return not (_header(top) and any(" " in cell for cell in _cells(top[-1])))
+
+
+def read_conll(content: str, name: str, faults: Faults) -> Iterator[Record]:
+    """A record for each sentence, with a list for each column, by its name and by its number."""
+    lines = content.split("\n")
     header, blocks = _header([line for line in lines if line.strip()]), _sentences(lines)
     for number, cells in itertools.chain.from_iterable(blocks):
-        if len(cells) > MAX_COLUMNS:
-            raise too_large(f"{name}, line {number}", MAX_COLUMNS, "columns")
+        limits.require_within(len(cells), limits.MAX_COLUMNS, "columns", f"{name}, line {number}")
     if header:
         blocks = list(filter(None, [blocks[0][1:], *blocks[1:]]))
-    first = [cells for _, cells in itertools.chain(*blocks[:1]) if cells[0][0] != "#"]
-    counted = bool(first) and bool(re.fullmatch(r"1(-\d+)?", first[0][0]))
-    width = len(first[0]) if first else 2
-    universal = counted and width == len(_UNIVERSAL)
-    columns = header or (*map(str, range(1, width)), "tags")
-    if universal:
-        columns = _UNIVERSAL
-    elif not header:
-        numbered = width > 2 and all(block[0][1][0] in ("0", "1") for block in blocks[:5])
-        columns = (*columns[:numbered], "tokens", *columns[numbered + 1 :])
-    for words in blocks:
-        if universal:  # Comments, ranges such as 3-4 and empty nodes such as 8.1 are not words.
-            words = [word for word in words if not re.match(r"#|\d+[-.]\d+$", word[1][0])]
-        if odd := [(number, cells) for number, cells in words if len(cells) != len(columns)]:
+    bodies = [[word for word in block if word[1][0][:1] != "#"] for block in blocks[:20]]
+    widths = collections.Counter(len(cells) for body in bodies for _, cells in body)
+    width = len(header) or max(widths, key=lambda own: (widths[own], own), default=2)
+    numbered = width > 2 and all(re.fullmatch(r"[01](-\d+)?", b[0][1][0]) for b in bodies if b)
+    if numbered:  # Comments, ranges such as 3-4 and empty nodes such as 8.1 are not words.
+        other = re.compile(r"#|\d+[-.]\d+$" if width == len(_UNIVERSAL) else "#")
+        blocks = [[word for word in block if not other.match(word[1][0])] for block in blocks]
+    columns = dict(zip(header or _UNIVERSAL, range(width), strict=False))
+    if not header and not (numbered and width == len(_UNIVERSAL)):
+        columns = {"tokens": int(numbered), "tags": width - 1 - _ends_in_nested_tags(blocks, width)}
+    columns |= {str(index + 1): index for index in range(width)}
+    for words in filter(None, blocks):
+        for number, cells in words:
+            if len(cells) == width - 1 and lines[number - 1][0] in " \t":
+                cells.insert(0, " ")  # The word is white space.
+        if odd := [(number, cells) for number, cells in words if len(cells) != width or width < 2]:
             number, cells = odd[0]
-            faults.add(f"{name}, line {number}", f"it has {len(cells)} of {len(columns)} columns.")
-        elif words:
-            by_column = zip(*(cells for _, cells in words), strict=True)
-            yield Row(f"{name}, line {words[0][0]}", dict(zip(columns, by_column, strict=True)))
+            faults.add(f"{name}, line {number}", f"it has {len(cells)} of {max(2, width)} columns.")
+        else:
+            by_name = {key: [cells[index] for _, cells in words] for key, index in columns.items()}
+            yield Record(f"{name}, line {words[0][0]}", by_name)
 
 
-def _sentences(lines: list[str]) -> list[list[tuple[int, list[str]]]]:
+def _ends_in_nested_tags(blocks: Sequence[Sentence], width: int) -> bool:
+    """As in GermEval, whose last column has only the entities that lie inside other ones."""
+    pairs = [cells[-2:] for block in blocks for _, cells in block if len(cells) == width > 2]
+    outer, inner = ({pair[side][2:] for pair in pairs} for side in (0, 1))
+    are_tags = all(re.fullmatch(r"O|[BI]-\S+", tag) for pair in pairs for tag in pair)
+    inside = all(first != "O" for first, last in pairs if last != "O")
+    return are_tags and inside and len(outer) > 1 and (len(inner) == 1 or len(inner & outer) > 1)
+
+
+def _sentences(lines: list[str]) -> list[Sentence]:
     blocks = itertools.groupby(enumerate(lines, 1), lambda item: bool(item[1].strip()))
     sentences = (
         [(number, _cells(line)) for number, line in block if not _COMMENT.match(line)]
@@ -70,5 +83,5 @@ def _header(lines: Sequence[str]) -> tuple[str, ...]:
 def _cells(line: str) -> list[str]:
     line = line.strip(" \t")
     if "\t" in line:
-        return [cell.strip(" ") for cell in line.split("\t", MAX_COLUMNS)]
-    return re.split(" +", line, maxsplit=MAX_COLUMNS)
+        return [cell.strip(" ") for cell in line.split("\t", limits.MAX_COLUMNS)]
+    return re.split(" +", line, maxsplit=limits.MAX_COLUMNS)

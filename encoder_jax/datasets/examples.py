@@ -1,4 +1,4 @@
-"""Labelled examples, and the faults found while reading them."""
+"""Labelled examples."""
 
 import dataclasses
 import functools
@@ -8,16 +8,8 @@ from typing import Any, NamedTuple
 
 from encoder_jax import paths
 from encoder_jax.datasets.benchmarks import TaskSpec
+from encoder_jax.datasets.columns import Columns, Roles
 from encoder_jax.datasets.overlap import Content, Overlap, Seen
-from encoder_jax.errors import UserError
-from encoder_jax.runtime import log
-
-_FAULTS_SHOWN = 5
-
-
-class Row(NamedTuple):
-    where: str  # The file and line.
-    cells: dict[str, Any]
 
 
 class LabelledExample(NamedTuple):
@@ -50,10 +42,13 @@ class Dataset:
     examples: Sequence[LabelledExample]
     published_size: int | None = None
     blanked: bool = False  # Whether part of each input is hidden.
+    incomplete: bool = False  # Whether it is only some shards of its split.
+    columns: Columns = dataclasses.field(default_factory=Columns)  # From which it was read.
 
     @property
     def partial(self) -> bool:
-        return self.blanked or len(self.examples) < (self.published_size or 0)
+        short = len(self.examples) < (self.published_size or 0)
+        return self.blanked or self.incomplete or short
 
     @property
     def has_unanswerable(self) -> bool:
@@ -88,27 +83,13 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         return {"data": self.name, "examples": len(self.examples), "partial": self.partial}
 
+    @property
+    def roles(self) -> Roles:
+        names = {name for example in self.examples for name in self.label_names(example)}
+        return Roles(self.columns, tuple(sorted(names)))
+
     def with_examples(self, examples: Sequence[LabelledExample]) -> "Dataset":
         return dataclasses.replace(self, examples=examples)
 
     def where(self, marks: Iterable[bool]) -> "Dataset":
         return self.with_examples(list(itertools.compress(self.examples, marks)))
-
-
-class Faults:
-    """Collects bad rows, so that one message can name several."""
-
-    def __init__(self) -> None:
-        self.found: list[str] = []
-
-    def add(self, where: str, fault: str) -> None:
-        self.found.append(f"{where}: {fault}")
-
-    def settle(self, advice: str, skip: bool = False) -> None:
-        if not self.found:
-            return
-        more = len(self.found) - _FAULTS_SHOWN
-        listed = "\n".join(self.found[:_FAULTS_SHOWN] + [f"and {more:,} more."] * (more > 0))
-        if not skip:
-            raise UserError(f"{listed}\n{advice}")
-        log.warning("Left out %s bad rows.\n%s", f"{len(self.found):,}", listed)

@@ -1,11 +1,16 @@
 """Label names: when two are the same, and what a tagging scheme means."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from unicodedata import normalize
 
 MAX_LABELS = 10_000
-_ENTITY_TAG = re.compile(r"[BIESLU]-\S+|[BIO]", re.IGNORECASE)
+_ENTITY_TAG = re.compile(r"[BIESLU]-\S+|[BIOES]", re.IGNORECASE)
+_SPELLINGS = (  # Of a position in an entity, and the entity's type. M is the middle.
+    re.compile(r"(?P<place>[BIMESLU])[-_.:](?P<type>\S.*)", re.IGNORECASE),
+    re.compile(r"(?P<type>\S.*)[-_.:](?P<place>[BIMESLU])", re.IGNORECASE),
+    re.compile(r"(?P<place>[BIMES])(?P<type>)", re.IGNORECASE),
+)
 
 Entity = tuple[str, int, int]  # Its type, its first word, and the word after its last.
 
@@ -22,7 +27,28 @@ def is_entity_tag(tag: str) -> bool:
 
 def marks_entities(tags: Iterable[str]) -> bool:
     tags = set(tags)
-    return all(map(is_entity_tag, tags)) and (any("-" in tag for tag in tags) or tags >= {"B", "O"})
+    untyped = "B" in tags and bool(tags & {"O", "E"})
+    return all(map(is_entity_tag, tags)) and (untyped or any("-" in tag for tag in tags))
+
+
+def usual_spelling(tags: Collection[str], mostly_outside: bool) -> dict[str, str]:
+    """Each tag that marks entities, spelt as O or B-PER is. Empty if the tags are of another kind.
+
+    Where words are `mostly_outside`, a bare type such as PER marks an entity too.
+    """
+    outside = [tag for tag in tags if tag.upper() in ("O", "OUT", "OUTSIDE")]
+    usual = dict.fromkeys(outside or {"0"} & {*tags}, "O")
+    others = [tag for tag in tags if tag not in usual]
+    matches = ([*filter(None, map(pattern.fullmatch, others))] for pattern in _SPELLINGS)
+    for found in max(matches, key=len):
+        place, kind = found["place"].upper().replace("M", "I"), found["type"].replace(" ", "_")
+        usual[found[0]] = f"{place}-{kind}" if kind else place
+    typed = any("-" in tag for tag in usual.values())  # Lone letters may be parts of speech.
+    if marks_entities(usual.values()) and (1 + typed) * len(usual) >= len(tags):
+        return usual
+    if mostly_outside and others and outside and not any(map(str.isdigit, others)):
+        return dict.fromkeys(outside, "O") | {tag: f"I-{tag.replace(' ', '_')}" for tag in others}
+    return {}
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:

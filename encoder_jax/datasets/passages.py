@@ -1,26 +1,28 @@
-"""Streams texts with their ids, from a file or a folder, for `embed`, `index` and BEIR."""
+"""Streams texts with their ids, for `embed`, `index` and BEIR."""
 
 import array
 import hashlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import urllib.parse
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from encoder_jax import paths
-from encoder_jax.data import corpus, documents
-from encoder_jax.datasets.columns import simple
-from encoder_jax.datasets.delimited import read_delimited
-from encoder_jax.datasets.examples import Faults
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.values import BadRow, as_text, is_blank
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
-from encoder_jax.files.records import checked_text, json_records, parquet_records
+from encoder_jax.files import limits
+from encoder_jax.files.reader import by_line, read_records, tables_with_text
+from encoder_jax.files.records import Faults, Record, find_column, simple
+from encoder_jax.files.sources import Data, DataSource
+from encoder_jax.files.text import Lines
 from encoder_jax.runtime import log, progress_bar
 
-TABLES = (".csv", ".tsv")
 _ID_FIELDS = ("id", "docid", "pid", "qid")
-TEXT_FIELDS = ("text", "contents", "content", "passage", "document", "body")
+TEXT_FIELDS = ("text", "contents", "content", "passage", "document", "body", "sentence")
+_WHOLE_FILE = "whole file"
 
 
 class Passage(NamedTuple):
@@ -32,25 +34,31 @@ class Passage(NamedTuple):
 class Passages:
     """A file has a text in each record or line. Among several files, a plain one is one text."""
 
-    def __init__(self, source: paths.PathLike, text_field: str = ""):
-        self.name, self._root, self._field = str(source), paths.resolve(source), text_field
-        if self._root.is_dir() and (self._root / "qrels").is_dir():
-            self._root = beir_file(self._root, "corpus")
-        self._files = [self._root]
-        if self._root.is_dir():
-            suffixes = (*documents.SUFFIXES, *TABLES)
-            self._files = corpus.readable(list(corpus.walk(self._root)), self.name, suffixes)
-        elif not self._root.exists():
-            self._root, self._files = corpus.globbed(self.name)
+    def __init__(self, data: Data, reading: Reading | None = None, split: str | None = None):
+        self._reading = reading or Reading()
+        source = DataSource.of(data, self._reading.subset)
+        self.name, self.folder = source.name, source.root if source.is_folder else None
+        if source.root and not source.declared and (source.root / "qrels").is_dir():
+            source = DataSource(beir_file(source.root, "corpus"))
+        self._source, self._fields = source, tuple(self._reading.text_columns) or TEXT_FIELDS
+        options = self._reading.options((*TEXT_FIELDS, *_ID_FIELDS, "title"))
+        self._parts = tables_with_text(source.split(split) if split else source.parts, options)
+        if not self._parts:
+            raise UserError(f"{self.name} has no {split} split.")
 
     def __iter__(self) -> Iterator[Passage]:
-        try:
-            yield from itertools.chain.from_iterable(map(self._read, self._files))
-        except UserError as error:
-            if len({documents.suffix(file) for file in self._files}) == 1:
-                raise
-            hint = f"To read only one kind of file, give a glob, such as '{self._root}/**/*.md'."
-            raise UserError(f"{error}\n{hint}") from None
+        for part in self._parts:
+            inside, faults = _printable(self._source.inside(part)), Faults()
+            whole = inside and not self._source.declared
+            prose = _whole_file if whole else by_line
+            options = self._reading.options((*TEXT_FIELDS, *_ID_FIELDS, "title"), prose=prose)
+            for record in read_records(part, options, faults):
+                if _WHOLE_FILE in record.cells:
+                    yield Passage(inside, record.cells[_WHOLE_FILE], record.where)
+                else:  # Without an id of its own, a text is known by its line or row.
+                    number = f"{inside}:" * bool(inside) + record.where.rpartition(" ")[2]
+                    yield self._passage(record, number)
+            faults.settle()
 
     def check(self) -> tuple[int, str]:
         """Reads everything once, so a fault shows before any work. Gives a count and a digest."""
@@ -70,64 +78,57 @@ class Passages:
             by_id(passage for passage in self if hash(passage.id) in suspects)
         return len(hashes), digest.hexdigest()[:20]
 
-    def _read(self, path: paths.Path) -> Iterator[Passage]:
-        inside = str(path).removeprefix(str(self._root)).lstrip("/")
-        if inside and documents.suffix(path) in documents.TEXT_SUFFIXES:
-            whole = "\n".join(text.read_whole(path, total=text.MAX_CHARACTERS)).strip()
-            yield Passage(checked_id(inside, str(path)), whole, str(path))
-            return
-        for where, record in records(path, [self._field] if self._field else []):
-            # Without an id of its own, a text is known by its line or row.
-            number = f"{inside}:" * bool(inside) + where.rpartition(" ")[2]
-            yield self._passage(record, where, number)
-
-    def _passage(self, record: Mapping[str, Any], where: str, number: str) -> Passage:
-        names = {simple(name): name for name in record}
-        wanted = (simple(self._field),) if self._field else TEXT_FIELDS
-        field = next((names[key] for key in wanted if key in names), None)
-        if field is None:
+    def _passage(self, record: Record, number: str) -> Passage:
+        where, cells = record
+        names = [find_column(cells, self._fields, where, "--text-column")]
+        if not self._reading.text_columns:
+            names[:0] = [name for name in cells if simple(name) == "title"][:1]
+        try:
+            texts = [as_text(cells[name], name) for name in names if not is_blank(cells[name])]
+        except BadRow as fault:
+            raise UserError(f"{where}: {fault}") from None
+        written = str(given := own_id(cells, number, _ID_FIELDS)).strip()
+        if type(given) not in (str, int) or not written or not written.isprintable():
             raise UserError(
-                f"{where} has no field {self._field or 'text'!r}; it has "
-                f"{', '.join(f'{name!r:.30}' for name in [*record][:20]) or 'none'}. `embed` and "
-                "`index` take another name with --text-column."
+                f"{where}: the id is {given!r:.40}, not one line of text or a whole number."
             )
-        body = checked_text(record[field], field, where).strip()
-        if "title" in names and not self._field and record[names["title"]]:
-            title = checked_text(record[names["title"]], "title", where)
-            body = f"{title.strip()} {body}".strip()
-        given = next((record[names[key]] for key in _ID_FIELDS if key in names), number)
-        return Passage(checked_id(given, where), body, where)
+        return Passage(written, " ".join(texts), where)
 
 
-def records(path: paths.Path, named: Sequence[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Only CSV and TSV files are held in memory."""
-    name, suffix = str(path), documents.suffix(path)
-    if suffix in TABLES:
-        faults = Faults()
-        yield from read_delimited(text.read_whole(path) or [""], name, faults, named=named)
-        faults.settle("Mend these rows.")
-        return
-    with text.open_bytes(path) as file:
-        head = text.peek(file, 64)
-        if head.startswith(b"PAR1") or suffix == ".parquet":
-            yield from parquet_records(file, name)
-        elif documents.is_json(path, head):
-            yield from json_records(text.decode_lines(file, name), name)
-        else:
-            for number, line in text.decode_lines(file, name):
-                if line.strip():
-                    yield f"{name}, line {number}", {"text": line}
-
-
-def checked_id(value: Any, where: str) -> str:
-    if type(value) is float and value.is_integer() and abs(value) < 2**53:
-        value = int(value)  # A data frame may have turned 1 into 1.0.
-    written = str(value).strip()
-    if type(value) not in (str, int) or not written or not written.isprintable():
-        raise UserError(
-            f"{where}: the id is {value!r:.40}, not one line of text or a whole number."
+def _whole_file(lines: Lines, name: str) -> Iterator[Record]:
+    kept, size = [], 0
+    for _, line in lines:
+        kept.append(line)
+        limits.require_within(
+            size := size + len(line) + 1, limits.MAX_CHARACTERS, "characters", name
         )
-    return written
+    yield Record(name, {_WHOLE_FILE: "\n".join(kept).strip()})
+
+
+def _printable(name: str) -> str:
+    """A file's name may hold any byte but the slash, and an id must fit on one line of text."""
+    return re.sub(
+        r"^ +| +$|[^ -~]",
+        lambda found: (
+            found[0]
+            if found[0].isprintable() and found[0][0] != " "
+            else urllib.parse.quote(found[0], errors="surrogateescape")
+        ),
+        name,
+    )
+
+
+def own_id(
+    cells: Mapping[str, Any],
+    default: Any,
+    usual: tuple[str, ...] = (*_ID_FIELDS, "idx", "index", "uid", "pairid", "queryid"),
+) -> Any:
+    names = {simple(name): name for name in cells}
+    value = next((cells[names[key]] for key in usual if key in names), default)
+    # A data frame may have turned 1 into 1.0.
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+    )
 
 
 def by_id(passages: Iterator[Passage] | Passages) -> dict[str, str]:

@@ -1,73 +1,79 @@
-"""Reads the inputs of `predict` and `search`: a text per line, JSON Lines, or a table."""
+"""Reads the inputs of `predict` and `search`: the rows that `evaluate` reads, without labels."""
 
-import io
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+import itertools
+import re
+from collections.abc import Mapping
 from typing import Any
 
-from encoder_jax import paths
-from encoder_jax.data.documents import JSON_SUFFIXES, suffix
-from encoder_jax.datasets import passages
-from encoder_jax.datasets.columns import simple
+from encoder_jax.datasets.benchmarks import TaskSpec
+from encoder_jax.datasets.cells import to_example
+from encoder_jax.datasets.columns import USUAL_NAMES, Columns, Roles, describe, detect
+from encoder_jax.datasets.layouts import read_rows
+from encoder_jax.datasets.passages import own_id
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.source import REPORTED, find_split, split_parts
+from encoder_jax.datasets.values import BadRow, as_text, cell_of, is_list
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
-from encoder_jax.files.records import checked_text, json_records
+from encoder_jax.files.reader import by_line
+from encoder_jax.files.records import Faults, Record
+from encoder_jax.files.sources import DataSource
+from encoder_jax.runtime import log
 
-_TEXT_FIELDS = ("text", "context", "query")
+Prompt = dict[str, Any]
 
 
-def read_prompts(name: str, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """Records with `text` and, where given, `text_pair`, `question` and `options`.
+def read_prompts(
+    source: DataSource,
+    kind: str,
+    reading: Reading,
+    *,
+    roles: Roles | None = None,
+    split: str | None = None,
+    shared: Mapping[str, Any] | None = None,
+) -> list[Prompt]:
+    """For each row, its `id` and its inputs; or, if one of those is empty, its `id` and `error`.
 
-    `columns` names the text, and then any second one.
+    The inputs are `text` and, as the kind of task needs, `text_pair`, `words`, `question` or
+    `options`. `shared` has cells for the rows that lack them.
     """
-    if len(columns) > 2:
-        raise UserError("Give --text-column once, or twice for a pair.")
-    prompts = [_prompt(record, where, columns) for where, record in _records(name, columns)]
-    if not prompts:
-        raise UserError(f"{name} is empty: it holds no text.")
+    task, faults, prompts, columns = TaskSpec(kind, kind), Faults(), [], None
+    usual = USUAL_NAMES | {*(roles.columns.named if roles else ())}
+    options = reading.options(usual, held=True, prose=by_line)
+    named = split or any(find_split(source, task, own) for own in REPORTED)
+    parts = split_parts(source, task, split) if named else source.parts
+    rows = (read_rows(part, task, options, faults, split or "dev") for part in parts)
+    for number, (where, cells) in enumerate(itertools.chain.from_iterable(rows), 1):
+        row = Record(where, {**(shared or {}), **cells})
+        if columns is None:
+            columns = detect(row, kind, reading.columns, roles, labelled=False)
+            columns = dataclasses.replace(columns, label=())
+            if len(cells) > 1:
+                describe(columns, row)
+        prompt: Prompt = {"id": own_id(cells, number)}
+        try:
+            prompts.append(prompt | _inputs(row, task, columns))
+        except BadRow as fault:
+            if not re.search("is empty|it has no", str(fault)):
+                faults.add(where, str(fault))
+            prompts.append(prompt | {"error": f"{where}: {fault}"})
+    faults.settle()
+    if len(empty := [own["error"] for own in prompts if "error" in own]) == len(prompts):
+        raise UserError(f"{source.name} is empty: it holds no text. {''.join(empty[:1])}".strip())
+    if empty:
+        log.warning("%s rows get no prediction, such as %s", f"{len(empty):,}", empty[0])
     return prompts
 
 
-def _records(name: str, columns: Sequence[str]) -> Iterable[tuple[str, Mapping[str, Any]]]:
-    path = paths.resolve(name)
-    if suffix(path) in (*passages.TABLES, ".parquet"):
-        return passages.records(path, columns)
-    lines = _standard_input() if name == "-" else text.read_lines(path)
-    filled = [(number, line.strip()) for number, line in lines if line.strip()]
-    if suffix(path) in JSON_SUFFIXES or (filled and filled[0][1].startswith('{"')):
-        return json_records(iter(filled), name)
-    return [(f"{name}, line {number}", {"text": line}) for number, line in filled]
-
-
-def _standard_input() -> Iterable[tuple[int, str]]:
-    name, data = "Standard input", io.BytesIO()
-    while block := sys.stdin.buffer.read(2**20):
-        data.write(block)
-        text.require_within(data.tell(), text.MAX_FILE_CHARACTERS, "bytes", name)
-    data.seek(0)
-    return text.decode_lines(data, name)
-
-
-def _prompt(record: Mapping[str, Any], where: str, columns: Sequence[str]) -> dict[str, Any]:
-    fields = {simple(key): value for key, value in record.items()}
-    columns = columns or [next((key for key in _TEXT_FIELDS if key in fields), "text")]
-    for column in columns:
-        if simple(column) not in fields:
-            raise UserError(
-                f"{where} has no field {column!r}; it has "
-                f"{', '.join(f'{key!r:.30}' for key in [*record][:20]) or 'none'}. Name it with "
-                "--text-column."
-            )
-    sources = dict(zip(("text", "text_pair"), map(simple, columns), strict=False))
-    for key in "text_pair", "question":
-        if simple(key) in fields.keys() - sources.values():
-            sources.setdefault(key, simple(key))
-    prompt: dict[str, Any] = {
-        key: checked_text(fields[own], key, where) for key, own in sources.items()
-    }
-    if "options" in fields:
-        if not isinstance(fields["options"], list):
-            raise UserError(f"{where}: 'options' is not a list of texts.")
-        prompt["options"] = [checked_text(option, "options", where) for option in fields["options"]]
-    return prompt
+def _inputs(row: Record, task: TaskSpec, columns: Columns) -> Prompt:
+    first = columns.text[0]
+    has_tags = any(re.search("tag|label|ner", name, re.IGNORECASE) for name in row.cells)
+    if task.kind == "tagging" and not (is_list(cell_of(row, first)) or has_tags):
+        return {"text": as_text(cell_of(row, first), first)}  # Still to be split into words.
+    example = to_example(row, task, columns)
+    if task.kind == "tagging":
+        return {"text": " ".join(example.texts), "words": list(example.texts)}
+    if task.kind == "choice":
+        return {"text": example.texts[0], "options": list(example.options)}
+    names = ("question", "text") if task.kind == "span" else ("text", "text_pair")
+    return dict(zip(names, example.texts, strict=False))

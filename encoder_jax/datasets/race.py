@@ -1,46 +1,35 @@
 """Reads RACE: a JSON file for each passage, in folders or in a tar archive."""
 
 import io
-import json
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
 
 from encoder_jax import paths
-from encoder_jax.datasets.examples import Row
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
-from encoder_jax.files.records import parse_json
+from encoder_jax.files import limits, text
+from encoder_jax.files.json_files import parse_json
+from encoder_jax.files.records import Record
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
 _PASSAGE = re.compile(r"[^.].*\.txt")  # Not the hidden companions that macOS adds.
 
 
-def read_race(path: paths.Path, split: str) -> Iterator[Row]:
-    """`path` is a split's folder, or an archive of which the passages of `split` are read."""
-    if path.is_dir():
-        files = paths.matching_files(path, "**/*.txt")
-        passages = [
-            (str(file), "\n".join(text.read_whole(file, total=text.MAX_CHARACTERS)))
-            for file in files
-            if _PASSAGE.fullmatch(file.name)
-        ]
-    else:
-        passages = sorted(_members(path))
-        held = [s for s in ("train", "dev", "test") if any(f"/{s}/" in n for n, _ in passages)]
-        if len(held) > 1:
-            if split not in held:
-                raise UserError(f"{path} has no {split} split. It has {', '.join(held)}.")
-            passages = [item for item in passages if f"/{split}/" in item[0]]
+def read_archive(path: paths.Path, split: str) -> Iterator[Record]:
+    """The passages of `split`, or all if the archive has only one."""
+    text.require_small(path)
+    passages = sorted(_members(path))
+    held = [s for s in ("train", "dev", "test") if any(f"/{s}/" in name for name, _ in passages)]
+    if len(held) > 1 and split not in held:
+        raise UserError(f"{path} has no {split} split. It has {', '.join(held)}.")
     for where, content in passages:
-        try:
-            passage = parse_json(content, where)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{where} is not valid JSON: {error}.") from None
-        yield from questions_of(Row(where, passage))
+        if len(held) < 2 or f"/{split}/" in where:
+            if not isinstance(passage := parse_json(content, where), dict):
+                raise UserError(f"{where} is not a JSON object.")
+            yield Record(where, passage)
 
 
-def questions_of(passage: Row) -> Iterator[Row]:
+def questions_of(passage: Record) -> Iterator[Record]:
     where, cells = passage
     try:
         level = re.match(r"middle|high|", cells.get("id") or cells.get("example_id", ""))
@@ -48,7 +37,7 @@ def questions_of(passage: Row) -> Iterator[Row]:
         for number, (question, options, label) in enumerate(items, 1):
             row = {"context": cells["article"], "question": question, "options": options}
             row |= {"label": label, "level": level[0] if level else ""}
-            yield Row(f"{where}, question {number}", row)
+            yield Record(f"{where}, question {number}", row)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise UserError(
             f"{where} needs an article, and as many questions as options and answers."
@@ -57,7 +46,6 @@ def questions_of(passage: Row) -> Iterator[Row]:
 
 def _members(path: paths.Path) -> Iterable[tuple[str, str]]:
     with text.open_bytes(path) as file:
-        text.require_small(file, str(path))
         try:
             with tarfile.open(fileobj=file, mode="r|") as archive:
                 for member in archive:
@@ -73,9 +61,9 @@ def _members(path: paths.Path) -> Iterable[tuple[str, str]]:
 
 
 def _passage(archive: tarfile.TarFile, member: tarfile.TarInfo, where: str) -> str:
-    text.require_within(member.size, text.MAX_CHARACTERS, "bytes", where)
+    limits.require_within(member.size, limits.MAX_CHARACTERS, "bytes", where)
     if member.issparse():  # Its holes would unpack to more than the archive's size.
         raise UserError(f"{where} is a sparse file, not text.")
     content = archive.extractfile(member)
     assert content
-    return "\n".join(line for _, line in text.decode_lines(io.BytesIO(content.read()), where))
+    return "\n".join(line for _, line in text.decoded(io.BytesIO(content.read()), where))

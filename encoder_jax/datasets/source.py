@@ -1,138 +1,131 @@
-"""Opens what `--data` names, and reads its splits."""
+"""Reads the splits of labelled data."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
 
 from encoder_jax import paths
-from encoder_jax.datasets import files, race
+from encoder_jax.datasets import race
 from encoder_jax.datasets.benchmarks import RANKING, TaskSpec
-from encoder_jax.datasets.cells import BadRow, to_example
-from encoder_jax.datasets.columns import Columns, detect
-from encoder_jax.datasets.examples import Dataset, Faults, LabelledExample, Row
+from encoder_jax.datasets.cells import class_name, to_example
+from encoder_jax.datasets.columns import USUAL_NAMES, Columns, Roles, describe, detect
+from encoder_jax.datasets.examples import Dataset, LabelledExample
 from encoder_jax.datasets.holdout import held_out
+from encoder_jax.datasets.layouts import read_rows
+from encoder_jax.datasets.reading import Reading, checked_reading
 from encoder_jax.datasets.tidying import tidied
+from encoder_jax.datasets.values import BadRow, is_list
 from encoder_jax.errors import UserError
+from encoder_jax.files.reader import Part
+from encoder_jax.files.records import ClassName, Faults, Record
+from encoder_jax.files.sources import Data, DataSource
+from encoder_jax.files.splits import matching_names, missing_shards
 from encoder_jax.runtime import log
-from encoder_jax.validation import require
+
+REPORTED = ("dev", "test", "eval")  # In order of preference.
 
 
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """How to read labelled files. Columns that are not named are detected."""
-
-    text_columns: Sequence[str] = ()
-    label_columns: Sequence[str] = ()
-    option_columns: Sequence[str] = ()
-    header: bool = True
-    skip_bad_rows: bool = False
-    only: Literal["first", "second"] | None = None  # Blanks the other text, or the context.
-
-    @property
-    def columns(self) -> Columns:
-        given = self.text_columns, self.label_columns, self.option_columns
-        return Columns(*((names,) if isinstance(names, str) else tuple(names) for names in given))
+def find_split(source: DataSource, task: TaskSpec, split: str) -> Sequence[Part]:
+    """Its parts, or none."""
+    if not source.has_splits:
+        return []
+    if task.kind == "minimal_pair" and not source.declared:  # A file for each paradigm.
+        return source.parts if split == "test" else []
+    archive = source.groups.get("RACE.tar.gz", []) if task.name == "race" else []
+    return source.split(split, task.files.get(split, "")) or archive
 
 
-def checked_reading(reading: Reading | None) -> Reading:
-    valid = reading is None or isinstance(reading, Reading)
-    require(valid, "reading", reading, "an encoder_jax.Reading")
-    return reading or Reading()
+def split_parts(source: DataSource, task: TaskSpec, split: str | None) -> Sequence[Part]:
+    """Without a split, the one that is reported. Data that has no splits is read whole."""
+    if not source.has_splits:
+        if split not in (None, "train") and not source.groups[""][0].name.endswith(race.ARCHIVES):
+            raise UserError(f"--split chooses among splits, and {source.name} has none.")
+        parts = source.groups[""]
+    else:
+        found = (find_split(source, task, own) for own in ([split] if split else REPORTED))
+        if not (parts := next(filter(None, found), [])):
+            raise UserError(
+                f"{source.name} has no {split or 'dev'} split for {task.name}: nothing in it has "
+                "such a name. Choose another with --split, or give the file itself."
+            )
+    if (lacking := missing_shards(parts)) and source.is_folder:
+        raise UserError(
+            f"{source.name} has {lacking}. Fetch the others, or name these with a glob to use them."
+        )
+    return parts
 
 
 class LabelledSource:
-    """A file, a folder of splits, or `tfds:NAME`."""
-
-    def __init__(self, task: TaskSpec, data: paths.PathLike, reading: Reading | None = None):
-        self.task, self.name, self.reading = task, str(data), checked_reading(reading)
-        self._tfds = self.name.removeprefix("tfds:") if self.name.startswith("tfds:") else None
-        self._path = paths.resolve(data) if self._tfds else paths.existing(data)
+    def __init__(self, task: TaskSpec, data: Data, reading: Reading | None = None):
+        self.task, self.reading = task, checked_reading(reading)
+        self.data = DataSource.of(data, self.reading.subset, task.folder)
+        self.name = self.data.name
+        self.roles: Roles | None = None  # Of the training data, where that has been read before.
         if task.kind in RANKING:
             raise UserError(f"{task.name} is a task for `finetune` and `evaluate` only.")
-        self.is_file = not self._tfds and self._path.is_file()
 
     def has(self, split: str) -> bool:
-        return not self.is_file and bool(self._parts(split))
+        return bool(find_split(self.data, self.task, split))
 
     def reported_split(self) -> str | None:
         """The split that is scored unless another is asked for."""
-        return next((split for split in ("dev", "test") if self.has(split)), None)
+        return next(filter(self.has, REPORTED), None)
 
     def read(self, split: str | None = None) -> Dataset:
-        """A file is read whole."""
-        if self.is_file:
-            if split not in (None, "train") and not self.name.endswith(race.ARCHIVES):
-                raise UserError(
-                    f"--split chooses among the files of a folder, and {self.name} is a file."
-                )
-            named = [s for s in self.task.sizes if self._is_named(s)]
-            parts, split = [self._path], next(iter(named), split or "dev")
-            size = self.task.sizes.get(split) if named else None
-        else:
+        parts = split_parts(self.data, self.task, split)
+        if self.data.has_splits:
             split = split or self.reported_split() or "dev"
-            parts, size = self._parts(split), self.task.sizes.get(split)
-        if not parts:
-            raise UserError(
-                f"{self.name} has no {split} split for {self.task.name}: nothing in it has such a "
-                "name. Give the file itself."
-            )
-        name = str(parts[0]) if len(parts) == 1 and not self._tfds else f"{self.name} ({split})"
-        faults = Faults()
-        task, examples = self._examples(self._rows(parts, split, faults), faults)
-        examples = tidied(examples, task, faults)
-        advice = "Mend these rows, or leave them out with --skip-bad-rows."
-        faults.settle(advice, self.reading.skip_bad_rows)
+            size = self.task.sizes.get(split)
+        else:  # A file that bears a split's name is compared with its published size.
+            own, names = self.task, [parts[0].name]
+            named = [s for s in own.sizes if matching_names(names, s, own.files.get(s, ""))]
+            split, size = next(iter(named), split or "dev"), own.sizes[named[0]] if named else None
+        one_file = len(parts) == 1 and self.data.root
+        name = f"{self.name} ({split})" if self.data.has_splits else self.name
+        name = str(parts[0]) if one_file and self.name != "standard input" else name
+        usual = USUAL_NAMES | {*(self.roles.columns.named if self.roles else ())}
+        faults, options = Faults(), self.reading.options(usual, held=True)
+        rows = (row for part in parts for row in read_rows(part, self.task, options, faults, split))
+        task, columns, examples = self._examples(rows, faults)
+        classes = task.labels or (self.roles.classes if self.roles else ())
+        examples = tidied(examples, task, faults, self.reading.unlabelled, classes)
+        dataset = Dataset(task, name, examples, size, False, bool(missing_shards(parts)), columns)
+        faults.settle_rows(self.reading.skip_bad_rows, len(examples), dataset.roles.classes)
         if not examples:
-            raise UserError(f"{name} holds no examples.")
-        dataset = Dataset(task, name, examples, size)
-        of_published = f", of the {size:,} that are published" if dataset.partial else ""
-        log.info("Read %s examples from %s%s.", f"{len(examples):,}", name, of_published)
+            raise UserError(f"{name} is empty: it holds no examples with a label.")
+        part = f", of the {size:,} that are published" if size else f": {missing_shards(parts)}"
+        log.info("Read %s examples from %s%s.", f"{len(examples):,}", name, part * dataset.partial)
         return partial_input(dataset, self.reading.only) if self.reading.only else dataset
 
-    def _is_named(self, split: str) -> bool:
-        return bool(files.split_pattern(self.task, split).match(self._path.name))
-
-    def _parts(self, split: str) -> list:
-        if not self._tfds:
-            return files.find_split(self.task, self._path, split)
-        from encoder_jax.datasets import tfds  # Loads TensorFlow.
-
-        return list(filter(None, [tfds.find_split(self.task, self._tfds, split)]))
-
-    def _rows(self, parts: list, split: str, faults: Faults) -> Iterator[Row]:
-        header = (self.task.header or None) if self.reading.header else ()
-        for part in parts:
-            if self._tfds:
-                from encoder_jax.datasets import tfds
-
-                yield from tfds.read_rows(self._tfds, part)
-            else:
-                yield from files.read_rows(
-                    part, self.task, split, faults, header, self.reading.columns.named
-                )
-
     def _examples(
-        self, rows: Iterator[Row], faults: Faults
-    ) -> tuple[TaskSpec, list[LabelledExample]]:
-        task, columns, examples = self.task, None, []
+        self, rows: Iterable[Record], faults: Faults
+    ) -> tuple[TaskSpec, Columns, list[LabelledExample]]:
+        task, columns, examples = self.task, Columns(), []
         for row in rows:
-            if columns is None:
-                columns = detect(row.cells, task.kind, self.reading.columns, row.where)
-                if task.name == task.kind:
-                    log.info("Text: %s. Label: %s.", *map(", ".join, (columns.text, columns.label)))
-                if task.pairs and len(columns.text) < 2:
-                    raise UserError(
-                        f"{row.where}: {task.name} needs two texts. Give --text-column twice."
-                    )
-                if task.name == "classification" and (
-                    len(columns.label) > 1 or isinstance(row.cells[columns.label[0]], list)
-                ):
-                    task = TaskSpec("multilabel", "multilabel")
+            if not columns.text:
+                columns = detect(row, task.kind, self.reading.columns, self.roles)
+                task = _as_the_data_has_it(task, columns, row)
             try:
                 examples.append(to_example(row, task, columns))
             except BadRow as fault:
-                faults.add(row.where, str(fault))
-        return task, examples
+                label = row.cells.get(columns.label[0]) if task.kind == "classification" else None
+                name = "" if label is None else class_name(label, task)
+                faults.add(row.where, str(fault), name)
+        return task, columns, examples
+
+
+def _as_the_data_has_it(task: TaskSpec, columns: Columns, first: Record) -> TaskSpec:
+    """With the class names that the source declares, or as a multi-label task."""
+    if task.pairs and len(columns.text) < 2:
+        raise UserError(f"{first.where}: {task.name} needs two texts. Give --text-column twice.")
+    if task.name != task.kind:
+        return task
+    describe(columns, first)
+    label = first.cells[columns.label[0]]
+    if task.kind == "classification" and (len(columns.label) > 1 or is_list(label)):
+        return TaskSpec("multilabel", "multilabel")
+    if task.kind == "classification" and isinstance(label, ClassName):
+        return dataclasses.replace(task, labels=label.names)
+    return task
 
 
 def partial_input(dataset: Dataset, only: str) -> Dataset:

@@ -11,10 +11,12 @@ from encoder_jax import paths, runtime
 from encoder_jax.datasets.benchmarks import RANKING, TaskSpec, find_task
 from encoder_jax.datasets.examples import Dataset, LabelledExample
 from encoder_jax.datasets.overlap import Overlap, Seen
+from encoder_jax.datasets.reading import Reading
 from encoder_jax.datasets.retrieval import RetrievalSource
-from encoder_jax.datasets.source import LabelledSource, Reading
+from encoder_jax.datasets.source import LabelledSource
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching, metrics, ranking
+from encoder_jax.files.sources import Data
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra
 from encoder_jax.runtime import log
@@ -26,7 +28,7 @@ _KIND_BY_LOSS = {"softmax": "classification", "sigmoid": "multilabel", "squared"
 def evaluate(
     model: Model | paths.PathLike,
     task: str,
-    data: paths.PathLike,
+    data: Data,
     *,
     split: str | None = None,
     reading: Reading | None = None,
@@ -53,7 +55,7 @@ def evaluate(
         return {"task": spec.name, **ranking.report(judged, first, second, depth, file, overlap)}
     source = LabelledSource(spec, data, reading)  # A wrong path is refused before any download.
     model = as_model(model)
-    source.task = as_predicted(spec, model)
+    source.task, source.roles = as_predicted(spec, model), model.roles
     dataset = source.read(split)
     return report_unseen(model, dataset, dataset.overlap(seen_by(model, dataset), include_seen))
 

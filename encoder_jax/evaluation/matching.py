@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from encoder_jax.datasets import labels
-from encoder_jax.datasets.examples import Dataset, Faults
+from encoder_jax.datasets.examples import Dataset
+from encoder_jax.files.records import Faults
 from encoder_jax.runtime import log
 
 
@@ -20,10 +21,12 @@ def labels_of(dataset: Dataset) -> dict[str, str]:
 def translation(known: Sequence[str], dataset: Dataset, whose: str) -> dict[str, str]:
     """By name; by number only where one side has no names. A label without a match is refused."""
     found = labels_of(dataset)
-    if dataset.task.kind == "tagging" and labels.marks_entities(known):
+    outside = labels.marks_entities(found)
+    if dataset.task.kind == "tagging" and (usual := labels.usual_spelling(known, outside)):
         # Entities are compared as spans, so only their types have to match.
         types = {labels.label_key(tag[2:]): tag[2:] for tag in found}
-        table = {tag: tag[:2] + types.get(labels.label_key(tag[2:]), tag[2:]) for tag in known}
+        spelt = {tag: usual.get(tag, "O") for tag in known}
+        table = {t: s[:2] + types.get(labels.label_key(s[2:]), s[2:]) for t, s in spelt.items()}
         covered = {tag[2:] for tag in table.values()} | {""}
         unknown = [t for t in found if t[2:] not in covered or not labels.is_entity_tag(t)]
         _refuse(unknown, found, known, whose)
@@ -32,18 +35,30 @@ def translation(known: Sequence[str], dataset: Dataset, whose: str) -> dict[str,
     if "neutral" not in spelling and "not_entailment" in spelling:
         spelling |= dict.fromkeys(("neutral", "contradiction"), spelling["not_entailment"])
     table = {name: spelling.get(labels.label_key(name), name) for name in known}
-    if not found.keys() & table.values():
-        numbers = tuple(map(str, range(len(known))))
-        nameless = all(
-            name.lower() in (n, f"label_{n}") for name, n in zip(known, numbers, strict=True)
-        )
-        order = dataset.task.labels if nameless and dataset.task.labels else numbers
-        if len(order) == len(known) and found.keys() <= set(order):
-            table = dict(zip(known, order, strict=True))
-            pairs = ", ".join(f"{ours} is {theirs}" for ours, theirs in [*table.items()][:5])
-            log.warning("The labels' names do not match, so they are paired in order: %s.", pairs)
+    if not found.keys() & table.values() and (paired := _paired(known, dataset, found)):
+        table = paired
+        numbered = any(name[-1].isdigit() for name in (*known, *found))
+        how = "in order" if numbered else "as abbreviations"
+        pairs = ", ".join(f"{ours} is {theirs}" for ours, theirs in [*table.items()][:5])
+        log.warning("The labels' names do not match, so they are paired %s: %s.", how, pairs)
     _refuse([name for name in found if name not in table.values()], found, known, whose)
     return table
+
+
+def _paired(known: Sequence[str], dataset: Dataset, found: dict[str, str]) -> dict[str, str]:
+    """By position where one side has only numbers, or by abbreviation, as neg for NEGATIVE."""
+    names = dataset.task.labels
+    numbers = [name.lower().removeprefix("label_") for name in known]
+    if names and all(number.isdecimal() and int(number) < len(names) for number in numbers):
+        return {name: names[int(number)] for name, number in zip(known, numbers, strict=True)}
+    in_order = {name: str(index) for index, name in enumerate(known)}
+    if found.keys() <= {*in_order.values()}:
+        return in_order
+    keys = {name: labels.label_key(name) for name in (*known, *found)}
+    alike = [(a, b) for a in known for b in found if keys[a][:3] == keys[b][:3]]
+    alike = [(a, b) for a, b in alike if keys[a].startswith(keys[b]) or keys[b].startswith(keys[a])]
+    distinct = len(alike) == len(dict(alike)) == len(found) == len({b for _, b in alike})
+    return {name: name for name in known} | dict(alike) if distinct else {}
 
 
 def respelt(train: Dataset, reported: Dataset) -> Dataset:

@@ -1,148 +1,101 @@
-"""Reads the records of JSON and Parquet files, within limits."""
+"""What the reader yields, what it is told, and the bad rows that it finds."""
 
-import contextlib
-import gzip
-import itertools
-import json
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+import collections
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
+from encoder_jax.files.text import Lines
+from encoder_jax.runtime import log
 
-MAX_DEPTH = 100  # Of JSON. Python's own limit depends on its version and on the caller.
-_MAX_ROW_BYTES = 4 * text.MAX_CHARACTERS
-
-Lines = Iterator[tuple[int, str]]
+_FAULTS_SHOWN = 5
 
 
-def find_field(names: Iterable[str], wanted: str, where: str) -> str:
-    """The name that equals `wanted`, or else the only one that does apart from case and spaces."""
-    names = list(names)
-    matches = (
-        [wanted] if wanted in names else [n for n in names if n.strip().lower() == wanted.lower()]
+class Record(NamedTuple):
+    where: str  # The file, and last the number of its line or row.
+    cells: dict[str, Any]
+
+
+class ClassName(str):
+    """A label that the source stores as a number, together with the names of all its classes."""
+
+    number: int
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, number: int, names: tuple[str, ...]) -> "ClassName":
+        """A number that has no name, such as -1, is written out."""
+        name = cls(names[number] if 0 <= number < len(names) else number)
+        name.number, name.names = number, names
+        return name
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    encoding: str = ""
+    subset: str = ""  # A workbook's sheet.
+    header: Sequence[str] | None = None  # For a table without one. Empty numbers its columns.
+    expected: Collection[str] = ()  # Column names by which a header is told from a title or prose.
+    only_expected: bool = False  # Whether other columns may be left unread.
+    held: bool = False  # Whether the caller keeps all records in memory.
+    # Reads a file that is plain text. Without it, such a file is taken for a table.
+    prose: Callable[[Lines, str], Iterator[Record]] | None = None
+
+    def count_expected(self, names: Collection[str]) -> int:
+        return len(set(map(simple, names)) & set(map(simple, self.expected)))
+
+
+@functools.lru_cache(1024)
+def simple(name: str) -> str:
+    """Equal for column names that differ only in case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(f"{name!r:.30}" for name in [*names][:20]) or "none"
+
+
+def find_column(names: Collection[str], wanted: Sequence[str], where: str, flag: str) -> str:
+    """The first of `wanted` that is there, in any letter case."""
+    for name in wanted:
+        if name in names:
+            return name
+        if len(alike := [own for own in names if simple(own) == simple(name)]) == 1:
+            return alike[0]
+    raise UserError(
+        f"{where} has no field {wanted[0]!r}; it has {listed(names)}. Name it with {flag}."
     )
-    if len(matches) != 1:
-        raise UserError(
-            f"{where} has no field {wanted!r}; it has "
-            f"{', '.join(map(repr, names[:20])) or 'none'}. Name the right one with "
-            "--config.data.text_field=NAME."
-        )
-    return matches[0]
 
 
-def checked_text(value: object, field: str, where: str) -> str:
-    if not isinstance(value, str):
-        raise UserError(
-            f"{where}: {field!r} is {'null' if value is None else repr(value)[:40]}, not text."
-        )
-    text.require_within(len(value), text.MAX_CHARACTERS, "characters", where)
-    if not text.is_unicode(value):
-        raise UserError(f"{where}: {field!r} holds half of a surrogate pair, such as a cut emoji.")
-    return value
+class Faults:
+    """Collects bad rows, so that one message can name several."""
 
+    def __init__(self) -> None:
+        self.found: list[str] = []
+        self.labels: collections.Counter[str] = collections.Counter()  # Those of the bad rows.
 
-def parse_json(source: str, where: str) -> Any:
-    """Leaves a `JSONDecodeError` to the caller, who knows what its position means."""
-    too_deep = f"{where} is nested too deeply: the limit is {MAX_DEPTH} levels."
-    try:
-        value = json.loads(source)
-    except json.JSONDecodeError:
-        raise
-    except RecursionError:
-        raise UserError(too_deep) from None
-    except ValueError:
-        raise UserError(f"{where} has a number with thousands of digits.") from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (level := [item for item in level if isinstance(item, (dict, list))]):
-            return value
-        level = [item for one in level for item in (one.values() if type(one) is dict else one)]
-    raise UserError(too_deep)
+    def add(self, where: str, fault: str, label: str = "") -> None:
+        self.found.append(f"{where}: {fault}")
+        self.labels.update(filter(None, [label]))
 
+    def settle_rows(self, skip: bool, good: int, classes: Collection[str] = ()) -> None:
+        """Advises skipping them only if most rows, and every class, would be left."""
+        lost = [name for name, count in self.labels.items() if count > 1 and name not in classes]
+        advice = "Mend these rows, or leave them out with --skip-bad-rows."
+        if len(self.found) >= good:
+            advice = "That is most of the rows. Check the task, the columns and the file's layout."
+        elif lost:
+            advice = f"Mend these rows: no other row has the label {lost[0]!r:.40}."
+        self.settle(advice, skip)
 
-def json_records(lines: Lines, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each line's object, after words that say where it stands."""
-    for number, line in lines:
-        if not line.strip():
-            continue
-        where, rule = f"{name}, line {number}", "Each line must hold one whole JSON object."
-        if line.startswith("["):
-            rule += " Save an array as JSON Lines, as `jq -c '.[]'` does."
-        try:
-            record = parse_json(line, where)
-        except json.JSONDecodeError as error:
-            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            raise UserError(f"{where} is not valid JSON ({cause}). {rule}") from None
-        if not isinstance(record, dict):
-            raise UserError(f"{where} is not a JSON object. {rule}")
-        yield where, record
-
-
-def parquet_records(
-    file: IO[bytes], name: str, field: str | None = None, *, held: bool = False
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row, or only its `field`, after words that say where it stands.
-
-    A file that will be `held` in memory is measured first.
-    """
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with _unzipped(file, name) as plain:
-            table = pyarrow.parquet.ParquetFile(
-                plain, buffer_size=2**22, pre_buffer=False, page_checksum_verification=True
-            )
-            text.require_within(len(table.schema), text.MAX_COLUMNS, "columns", name)
-            columns = [find_field(table.schema_arrow.names, field, name)] if field else None
-            if held:
-                text.require_within(table.metadata.num_rows, text.MAX_FILE_LINES, "rows", name)
-                for size in itertools.accumulate(map(_size, _batches(table, columns, name))):
-                    text.require_within(size, text.MAX_FILE_CHARACTERS, "bytes, unpacked", name)
-            number = 0
-            for batch in _batches(table, columns, name):
-                if _size(batch) > _MAX_ROW_BYTES:
-                    for row in range(len(batch)):
-                        where = f"{name}, row {number + row + 1}"
-                        text.require_within(
-                            _size(batch[row : row + 1]), _MAX_ROW_BYTES, "bytes", where
-                        )
-                for record in batch.to_pylist():
-                    number += 1
-                    yield f"{name}, row {number}", record
-    except UserError:
-        raise
-    except MemoryError:
-        raise UserError(f"{name} has rows that unpack to more than fits in memory.") from None
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise UserError(f"{name} is truncated, damaged or not a Parquet file: {error}") from None
-
-
-@contextlib.contextmanager
-def _unzipped(file: IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """Parquet is read in leaps, and each leap back would unzip from the start."""
-    if not isinstance(file, gzip.GzipFile):
-        yield file
-        return
-    text.require_small(file, name)
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
-        yield copy
-
-
-def _batches(table: Any, columns: list[str] | None, name: str) -> Iterator[Any]:
-    # Not each column's figures: if they are damaged, asking for them aborts the process.
-    for group in map(table.metadata.row_group, range(table.num_row_groups)):
-        mean = group.total_byte_size // max(1, group.num_rows)
-        text.require_within(mean, _MAX_ROW_BYTES, "bytes in a row", name)
-    # Few at a time, since a huge value that is stored once can stand in every row.
-    return table.iter_batches(16, columns=columns, use_threads=False)
-
-
-def _size(batch: Any) -> int:
-    """A categorical column counts as the values for which it stands."""
-    plain = (c.dictionary_decode() if hasattr(c, "dictionary") else c for c in batch.columns)
-    return sum(column.nbytes for column in plain)
+    def settle(self, advice: str = "Mend these rows.", skip: bool = False) -> None:
+        if not self.found:
+            return
+        more = len(self.found) - _FAULTS_SHOWN
+        shown = "\n".join(self.found[:_FAULTS_SHOWN] + [f"and {more:,} more."] * (more > 0))
+        if not skip:
+            raise UserError(f"{shown}\n{advice}")
+        log.warning("Left out %s bad rows.\n%s", f"{len(self.found):,}", shown)

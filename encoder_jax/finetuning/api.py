@@ -8,9 +8,11 @@ from encoder_jax.checkpoint.run_folder import FORMAT_VERSION, RunFolder
 from encoder_jax.config import presets
 from encoder_jax.config.finetune import TuningConfig
 from encoder_jax.datasets.benchmarks import GLUE, RANKING, TASKS, find_task
-from encoder_jax.datasets.source import LabelledSource, Reading
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.source import LabelledSource
 from encoder_jax.errors import Diverged, UserError
 from encoder_jax.evaluation import glue
+from encoder_jax.files.sources import Data, locate
 from encoder_jax.finetuning.retrieval import RetrievalTuning
 from encoder_jax.finetuning.run import Tuning
 from encoder_jax.finetuning.splits import read_splits
@@ -24,12 +26,12 @@ _SUMMARY = "encoder_jax summary"
 def finetune(
     model: paths.PathLike,
     task: str,
-    data: paths.PathLike,
+    data: Data,
     workdir: paths.PathLike,
     config: presets.Given = presets.FINETUNE,
     *,
     seeds: int = 1,
-    eval_data: paths.PathLike | None = None,
+    eval_data: Data = None,
     split: str | None = None,
     reading: Reading | None = None,
     cache: paths.PathLike | None = None,
@@ -38,7 +40,7 @@ def finetune(
     require(seeds >= 1, "seeds", seeds, "at least 1")
     settings, folder = TuningConfig.of(config), RunFolder(workdir)
     is_suite = task.lower() == "glue"
-    if is_suite and (eval_data or split):
+    if is_suite and (eval_data is not None or split):
         raise UserError("GLUE is scored on its dev sets. Leave out --eval-data and --split.")
     if not is_suite and (spec := find_task(task)).kind in RANKING:
         tuning = RetrievalTuning(model, spec, settings, data, eval_data, split, reading)
@@ -46,7 +48,7 @@ def finetune(
         return _over_seeds(tuning, folder, seeds, alone=True)
     if settings.retrieval != TuningConfig.of({}).retrieval:
         raise UserError(f"The retrieval settings are for embedding and reranking, not for {task}.")
-    sources = _glue_sources(data) if is_suite else {task: data}
+    sources = _glue_sources(data, reading) if is_suite else {task: data}
     suite = {  # All are read first, so that a bad file stops the suite before any training.
         name: read_splits(find_task(name), source, eval_data, split, reading, settings)
         for name, source in sources.items()
@@ -73,14 +75,15 @@ def finetune(
     return _written(folder, "glue.json", {"tasks": results, "averages": glue.averages(finished)})
 
 
-def _glue_sources(data: paths.PathLike) -> dict[str, paths.PathLike]:
+def _glue_sources(data: Data, reading: Reading | None) -> dict[str, Data]:
     if str(data).startswith("tfds:"):
         return {name: f"{data}/{name}" for name in GLUE}
-    folders = {entry.name.lower(): entry for entry in paths.visible_entries(paths.resolve(data))}
-    found: dict[str, paths.PathLike] = {}
+    found: dict[str, Data] = {}
+    root = locate(data)
+    folders = {entry.name.lower(): entry for entry in paths.visible_entries(root)}
     for name in GLUE:
         own = folders.get(TASKS[name].folder.lower()) or folders.get(name)
-        if own and all(map(LabelledSource(TASKS[name], own).has, ("train", "dev"))):
+        if own and all(map(LabelledSource(TASKS[name], own, reading).has, ("train", "dev"))):
             found[name] = own
     if not found:
         raise UserError(f"{data} holds no GLUE task. It should have folders such as SST-2 and RTE.")

@@ -11,11 +11,12 @@ from encoder_jax.checkpoint.run_folder import RunFolder
 from encoder_jax.config.finetune import TuningConfig
 from encoder_jax.datasets.benchmarks import TaskSpec
 from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.reading import Reading
 from encoder_jax.datasets.retrieval import KIND, RetrievalData, RetrievalSource
-from encoder_jax.datasets.source import Reading
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import ranking
-from encoder_jax.files.text import MAX_FILE_CHARACTERS, too_large
+from encoder_jax.files import limits
+from encoder_jax.files.sources import Data
 from encoder_jax.finetuning import heads, recipe
 from encoder_jax.finetuning.groups import BiEncoderFeed, CropFeed, CrossEncoderFeed, GroupFeed
 from encoder_jax.finetuning.recipe import Prepared
@@ -51,8 +52,8 @@ class RetrievalTuning(Tuning):
         model: paths.PathLike,
         task: TaskSpec,
         config: TuningConfig,
-        data: paths.PathLike,
-        eval_data: paths.PathLike | None,
+        data: Data,
+        eval_data: Data,
         split: str | None,
         reading: Reading | None,
     ):
@@ -60,20 +61,25 @@ class RetrievalTuning(Tuning):
         source = RetrievalSource(data, reading)
         self.documents: list[str] = []
         self.train: RetrievalData | None = None
-        self.reported = RetrievalSource(eval_data, reading).read(split) if eval_data else None
+        has_own = eval_data is not None
+        self.reported = RetrievalSource(eval_data, reading).read(split) if has_own else None
         if source.unlabelled:
-            if task.kind == "reranking" or (split and not eval_data):
-                raise UserError(f"{data} has no queries, which a reranker and --split both need.")
-            self.documents = _documents(data)
+            if task.kind == "reranking" or (split and not has_own):
+                raise UserError(
+                    f"{source.name} has no queries, which a reranker and --split both need."
+                )
+            self.documents = _documents(
+                Passages(source.data, reading, "train" if source.has("train") else None)
+            )
         else:
             self.train = source.read("train")
-            if not eval_data and (split or source.has("dev")):
+            if not has_own and (split or source.has("dev")):
                 self.reported = source.read(split or "dev")
             if not self.reported:
                 self.train, self.reported = self.train.cut(config.holdout)
         if self.reported:
             extra.require()
-        self.source = self.train.name if self.train else str(data)
+        self.source = self.train.name if self.train else source.name
         super().__init__(model, task, config)
         self.seen = self.base.seen.plus(KIND, self.train.contents if self.train else [])
         self.overlap = self.reported.overlap(self.seen) if self.reported else None
@@ -203,12 +209,14 @@ def _check(task: TaskSpec, config: TuningConfig) -> None:
             raise UserError(f"retrieval.{name} has no effect on {task.kind}.")
 
 
-def _documents(data: paths.PathLike) -> list[str]:
+def _documents(passages: Passages) -> list[str]:
     distinct: dict[str, None] = {}
     size = 0
-    for passage in Passages(data):
+    for passage in passages:
         distinct[passage.text] = None
-        if (size := size + len(passage.text)) > MAX_FILE_CHARACTERS:
-            raise too_large(data)
-    log.info("%s has no queries: training on crops of its %s texts.", data, f"{len(distinct):,}")
+        size += len(passage.text)
+        limits.require_within(size, limits.MAX_FILE_BYTES, "characters", passages.name)
+    log.info(
+        "%s has no queries: training on crops of its %s texts.", passages.name, f"{len(distinct):,}"
+    )
     return list(distinct)

@@ -3,14 +3,15 @@
 import dataclasses
 from typing import Any
 
-from encoder_jax import paths
 from encoder_jax.config.finetune import TuningConfig
-from encoder_jax.datasets.benchmarks import KINDS, TaskSpec
+from encoder_jax.datasets.benchmarks import KINDS, TASKS, TaskSpec
 from encoder_jax.datasets.examples import Dataset
 from encoder_jax.datasets.overlap import Seen
-from encoder_jax.datasets.source import LabelledSource, Reading, cut
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.source import LabelledSource, cut
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import matching
+from encoder_jax.files.sources import Data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Splits:
     train: Dataset
     choosing: Dataset | None  # For the checkpoint and the no-answer threshold.
     reported: dict[str, Dataset]  # The main one is under "".
-    whole: Dataset  # The training data before any cut.
+    whole: Dataset  # The training data before any is held out.
 
     @classmethod
     def of(
@@ -39,13 +40,14 @@ class Splits:
     def facts(self) -> dict[str, Any]:
         data = {"examples": len(self.train.examples), "fingerprint": self.train.fingerprint}
         data["file_fingerprint"] = self.whole.fingerprint
-        return {"task": self.train.task.name, "source": self.train.name, "data": data}
+        facts = {"task": self.train.task.name, "source": self.train.name, "data": data}
+        return facts | {"columns": dataclasses.asdict(self.whole.columns)}
 
 
 def read_splits(
     task: TaskSpec,
-    data: paths.PathLike,
-    eval_data: paths.PathLike | None,
+    data: Data,
+    eval_data: Data,
     split: str | None,
     reading: Reading | None,
     config: TuningConfig,
@@ -56,8 +58,14 @@ def read_splits(
         raise UserError("sts scores an embedder. Train with --task embedding, or regression.")
     source = LabelledSource(task, data, reading)
     train = source.read("train")
-    whole, scored = train, LabelledSource(train.task, eval_data or data, reading)
-    if eval_data or split or scored.reported_split():
+    # Declared class names are each file's own.
+    task = TASKS[train.task.name]
+    whole, scored = (
+        train,
+        LabelledSource(task, source.data if eval_data is None else eval_data, reading),
+    )
+    scored.roles = train.roles
+    if eval_data is not None or split or scored.reported_split():
         reported = {"": scored.read(split)}
         if not split and task.name == "mnli" and scored.has("dev_mismatched"):
             reported["mismatched"] = scored.read("dev_mismatched")

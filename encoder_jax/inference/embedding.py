@@ -40,13 +40,17 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def chunks(template: Template, prefix: str, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
     """The characters of each chunk of each text. A text that fits is one chunk."""
     room = template.room() - len(template.ids([prefix])[0])
-    encodings = template.tokenizer.backend.encode_batch(texts, add_special_tokens=False)
-    found = []
-    for text, encoding in zip(texts, encodings, strict=True):
-        offsets = encoding.offsets
-        spans = [(offsets[a][0], offsets[b - 1][1]) for a, b in _spans(encoding.word_ids, room)]
-        found.append(spans if len(spans) > 1 else [(0, len(text))])
-    return found
+    found: list[list[tuple[int, int]]] = [[] for _ in texts]
+    tokenizer = template.tokenizer
+    starts = (start for text in texts for start, _ in tokenizer.borders(text))
+    for owners, parts in tokenizer.stretches(texts):
+        encodings = tokenizer.backend.encode_batch(parts, add_special_tokens=False)
+        for owner, encoding, start in zip(owners, encodings, starts, strict=False):
+            offsets, spans = encoding.offsets, _spans(encoding.word_ids, room)
+            found[owner] += [(start + offsets[a][0], start + offsets[b - 1][1]) for a, b in spans]
+    return [
+        own if len(own) > 1 else [(0, len(text))] for text, own in zip(texts, found, strict=True)
+    ]
 
 
 def _spans(word_ids: Sequence[int | None], room: int) -> Iterator[tuple[int, int]]:

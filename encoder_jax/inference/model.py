@@ -12,6 +12,7 @@ import numpy as np
 
 from encoder_jax import paths, runtime, validation
 from encoder_jax.checkpoint.loading import open_model
+from encoder_jax.datasets.columns import Columns, Roles
 from encoder_jax.errors import UserError
 from encoder_jax.hub.exporting import export_model
 from encoder_jax.hub.pretrained import Embedder, Pretrained
@@ -99,6 +100,12 @@ class Model(MtebEncoder):
         """Of the classification or tagging head."""
         head = self._heads.get("classification") or self._heads.get("tagging")
         return head.labels if head else ()
+
+    @property
+    def roles(self) -> Roles | None:
+        """Of the columns of the data on which it was fine-tuned, if that is known."""
+        stored = self.record.get("run", {}).get("columns")
+        return Roles(validation.build(Columns, stored), self.labels) if stored else None
 
     @property
     def encoder(self) -> Encoder:
@@ -197,10 +204,14 @@ class Model(MtebEncoder):
         )
 
     def classify(self, texts: Iterable[Text]) -> list[Prediction]:
-        head = self.head("classification")
-        logits = labelling.pooled_logits(
-            self._runner, self._template, head, checked(texts, pairs=True)
-        )
+        head, inputs = self.head("classification"), checked(texts, pairs=True)
+        names = self.roles.columns.text if self.roles else ()
+        if len(names) == 2 and any(isinstance(text, str) for text in inputs):
+            raise UserError(
+                f"{self.name} was trained on pairs of {names[0]} and {names[1]}, so it cannot "
+                "label a single text. Give pairs, or a file with both columns."
+            )
+        logits = labelling.pooled_logits(self._runner, self._template, head, inputs)
         return [labelling.to_prediction(row, head.labels, head.loss) for row in logits]
 
     def choose(self, context: str, options: Sequence[str]) -> Prediction:

@@ -1,32 +1,50 @@
 """The methods through which the `mteb` package scores a model."""
 
+import abc
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from encoder_jax import paths
 from encoder_jax.errors import UserError
+from encoder_jax.hub.pretrained import Embedder
 from encoder_jax.inference.embedding import unit
-
-if TYPE_CHECKING:
-    from encoder_jax.inference.model import Model
+from encoder_jax.model import EncoderConfig
 
 
-class MtebEncoder:
+class MtebEncoder(abc.ABC):
+    name: str
+    config: EncoderConfig
+
+    @property
+    @abc.abstractmethod
+    def embedder(self) -> Embedder: ...
+
+    @property
+    @abc.abstractmethod
+    def dimensions(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str: ...
+
+    @abc.abstractmethod
+    def embed(self, texts: Iterable[str], kind: Any) -> np.ndarray: ...
+
     def encode(
         self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: Any = None, **_: Any
     ) -> np.ndarray:
         """For `mteb`; call `embed` yourself."""
-        model, batches = cast("Model", self), list(inputs)
+        batches = list(inputs)
         if any(isinstance(batch, str) for batch in batches):
             raise UserError("`encode` takes mteb's batches. For texts, call `embed(texts)`.")
         texts = [text for batch in batches for text in batch["text"]]
         if prompt_type is None:
-            return model.embed(texts, model.embedder.symmetric_kind)
-        return model.embed(texts, "query" if prompt_type == "query" else "passage")
+            return self.embed(texts, self.embedder.symmetric_kind)
+        return self.embed(texts, "query" if prompt_type == "query" else "passage")
 
     def similarity(self, first: Any, second: Any) -> np.ndarray:
         """Of each in `first` with each in `second`: the cosine, unless the model says dot."""
@@ -38,21 +56,20 @@ class MtebEncoder:
     def comparable(self, vectors: Any) -> np.ndarray:
         """Scaled so that their dot product is the model's similarity."""
         vectors = np.atleast_2d(np.asarray(vectors, np.float32))
-        return unit(vectors) if cast("Model", self).embedder.similarity == "cosine" else vectors
+        return unit(vectors) if self.embedder.similarity == "cosine" else vectors
 
     @property
     def mteb_model_meta(self) -> Any:
         from mteb.models.model_meta import ModelMeta, ScoringFunction
 
-        model = cast("Model", self)
-        embedder, name = model.embedder, model.name.rstrip("/").rpartition("/")[2]
+        embedder, name = self.embedder, self.name.rstrip("/").rpartition("/")[2]
         # mteb reuses results by name and revision, so the revision covers all that changes one.
-        revision = [model.fingerprint, dataclasses.asdict(embedder), model.config.dtype]
+        revision = [self.fingerprint, dataclasses.asdict(embedder), self.config.dtype]
         facts = {
             "name": "encoder_jax/" + re.sub(r"[^\w.-]", "_", name),
             "revision": paths.fingerprint(revision),
             "max_tokens": embedder.max_length,
-            "embed_dim": model.dimensions,
+            "embed_dim": self.dimensions,
             "similarity_fn_name": ScoringFunction(embedder.similarity),
         }
         return ModelMeta.create_empty(facts)

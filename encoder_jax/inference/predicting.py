@@ -1,26 +1,62 @@
-"""Runs whichever head a model has, on records of plain values."""
+"""Runs whichever head a model has, on each row of some data."""
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from encoder_jax import words
+from encoder_jax import paths, words
 from encoder_jax.datasets.cells import with_question
+from encoder_jax.datasets.prompts import read_prompts
+from encoder_jax.datasets.reading import Reading, checked_reading
 from encoder_jax.errors import UserError
-from encoder_jax.inference.model import Model
+from encoder_jax.files.sources import Data, DataSource
+from encoder_jax.inference.model import Model, as_model
 
 Record = dict[str, Any]
 
 
-def predictions(
+def predict(
+    model: Model | paths.PathLike,
+    data: Data,
+    *,
+    split: str | None = None,
+    reading: Reading | None = None,
+    **options: Any,
+) -> list[Record]:
+    """Does what `encoder-jax predict --input` does, and returns what it prints with `--json`."""
+    reading = checked_reading(reading)
+    source = DataSource(data, reading.subset)  # A wrong path is refused before any download.
+    model = as_model(model)
+    shared: Record = {
+        name: options.pop(name) for name in ("question", "options") if name in options
+    }
+    return predictions(model, inputs_for(model, source, reading, split, shared), **options)
+
+
+def inputs_for(
+    model: Model, source: DataSource, reading: Reading, split: str | None, shared: Mapping[str, Any]
+) -> list[Record]:
+    """`shared` has a question or options for the rows that have none."""
+    head = next(iter(model.heads), None)
+    kind = head if head in ("tagging", "span", "choice") else "classification"
+    prompts = read_prompts(source, kind, reading, roles=model.roles, split=split, shared=shared)
+    return prompts if head in ("span", "choice") else [{**shared, **own} for own in prompts]
+
+
+def predictions(model: Model, records: Sequence[Record], **options: Any) -> list[Record]:
+    """Each record, with the model's result added unless it has an `error`."""
+    results = iter(_predicted(model, [own for own in records if "error" not in own], **options))
+    return [own if "error" in own else next(results) for own in records]
+
+
+def _predicted(
     model: Model,
     records: Sequence[Record],
     score: bool = False,
     top_k: int | None = None,
     **sampling: Any,
 ) -> list[Record]:
-    """Each record, with the model's result added."""
     head, texts = (
         "score" if score else next(iter(model.heads), None),
         [record["text"] for record in records],
@@ -64,7 +100,10 @@ def predictions(
             ]
             results = list(map(dataclasses.asdict, model.classify(inputs)))
         case "tagging":
-            sentences = [words.split(re.sub(r'[.,;:!?()"]', r" \g<0> ", text)) for text in texts]
+            sentences = [
+                r.get("words") or words.split(re.sub(r'[.,;:!?()"]', r" \g<0> ", r["text"]))
+                for r in records
+            ]
             results = [
                 {"words": w, "tags": t}
                 for w, t in zip(sentences, model.tag(sentences), strict=True)

@@ -10,7 +10,9 @@ import numpy as np
 
 from encoder_jax import paths
 from encoder_jax.datasets.passages import Passage, Passages
+from encoder_jax.datasets.reading import Reading, checked_reading
 from encoder_jax.errors import RunError, UserError
+from encoder_jax.files.sources import Data
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra
 from encoder_jax.retrieval.vectors import MANIFEST, VECTORS, VectorFolder
@@ -41,18 +43,23 @@ class Hit:
 
 def index(
     model: Model | paths.PathLike,
-    data: paths.PathLike,
+    data: Data,
     out: paths.PathLike,
     *,
     method: Literal["auto", "exact", "approximate"] = "auto",
     text_column: str = "",
+    split: str | None = None,
+    reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Does what `encoder-jax index` does, and returns what it prints with `--json`."""
     require(
         method in ("auto", "exact", "approximate"), "method", method, "auto, exact or approximate"
     )
     extra.require()
-    folder, passages = VectorFolder(out, _FORMAT, _CHUNKS), Passages(data, text_column)
+    folder, passages = (
+        VectorFolder(out, _FORMAT, _CHUNKS),
+        Passages(data, checked_reading(reading, text_column), split),
+    )
     opened = as_model(model)
 
     def work(block: Sequence[Passage]) -> tuple[np.ndarray, Sequence[str]]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from encoder_jax import paths, runtime
 from encoder_jax.datasets.passages import Passages
+from encoder_jax.datasets.reading import Reading
 from encoder_jax.datasets.retrieval import RetrievalSource
-from encoder_jax.datasets.source import Reading
+from encoder_jax.files.sources import Data
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.retrieval import extra, ranking
 from encoder_jax.runtime import log
@@ -18,12 +19,12 @@ from encoder_jax.validation import require
 
 def mine(
     model: Model | paths.PathLike,
-    data: paths.PathLike,
+    data: Data,
     out: paths.PathLike,
     *,
     count: int = 15,
     ranks: tuple[int, int] = (10, 210),
-    corpus: paths.PathLike | None = None,
+    corpus: Data = None,
     reranker: Model | paths.PathLike | None = None,
     margin: float = 0.0,
     seed: int = 0,
@@ -38,7 +39,8 @@ def mine(
     extra.require()
     file = paths.new_file(out)
     judged = RetrievalSource(data, reading).read("train")
-    more = (passage.text for passage in Passages(corpus)) if corpus else ()
+    encoding = Reading(encoding=reading.encoding if reading else "")
+    more = () if corpus is None else (passage.text for passage in Passages(corpus, encoding))
     passages = list(filter(None, dict.fromkeys([*judged.passages.values(), *more])))
     require(first <= len(passages), "the first rank", first, f"within the {len(passages)} passages")
     groups, embedder = judged.groups(), as_model(model)

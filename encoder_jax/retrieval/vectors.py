@@ -14,7 +14,9 @@ import numpy as np
 from encoder_jax import paths
 from encoder_jax.checkpoint.loading import origin_name
 from encoder_jax.datasets.passages import Passage, Passages
+from encoder_jax.datasets.reading import Reading, checked_reading
 from encoder_jax.errors import UserError
+from encoder_jax.files.sources import Data
 from encoder_jax.inference.model import Model, as_model
 from encoder_jax.runtime import lock, log, progress_bar
 from encoder_jax.tokenizer.inputs import counting_losses
@@ -30,16 +32,18 @@ Work = Callable[[Sequence[Passage]], tuple[np.ndarray, Sequence[str]]]
 
 def embed(
     model: Model | paths.PathLike,
-    data: paths.PathLike,
+    data: Data,
     out: paths.PathLike,
     *,
     kind: str = "passage",
     text_column: str = "",
+    split: str | None = None,
+    reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Does what `encoder-jax embed --input` does, and returns what it prints with `--json`."""
     require(kind in ("query", "passage"), "kind", kind, "query or passage")
     folder = VectorFolder(out, "encoder_jax vectors", "ids.txt")
-    passages = Passages(data, text_column)
+    passages = Passages(data, checked_reading(reading, text_column), split)
     opened: Any = as_model(model)
 
     def work(block: Sequence[Passage]) -> tuple[np.ndarray, Sequence[str]]:
@@ -92,7 +96,7 @@ class VectorFolder:
     @contextlib.contextmanager
     def claimed(self, model: Model, passages: Passages, **options: Any) -> Iterator[dict[str, Any]]:
         """Locks the folder, and gives the manifest of this very job, begun or not."""
-        if pathlib.Path(self.path).is_relative_to(paths.resolve(passages.name)):
+        if passages.folder and pathlib.Path(self.path).is_relative_to(passages.folder):
             raise UserError(
                 f"{self.path} would become part of {passages.name}. Choose another --out."
             )

@@ -53,6 +53,17 @@ def log_to_console() -> None:
     sys.unraisablehook = _report_unraisable
 
 
+def _is_watched() -> bool:
+    """Whether a person sees the output as it comes, on a terminal or in a notebook."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+# Unless the program has set up logging for itself.
+if _is_watched() and not log.level and not log.hasHandlers():
+    log.handlers, log.propagate = [_ConsoleHandler()], False
+    log.setLevel(logging.INFO)
+
+
 def _report_unraisable(report: Any) -> None:
     # After a failed save, each write that was still under way reports this. The cause is told once.
     if str(report.exc_value) != "Event loop is closed":
@@ -60,8 +71,8 @@ def _report_unraisable(report: Any) -> None:
 
 
 def progress_bar(description: str, **options: Any) -> tqdm.tqdm:
-    """Redraws often on a terminal, and seldom in a log file."""
-    interval = 0.3 if sys.stderr.isatty() else 30
+    """Redraws often where someone watches, and seldom in a log file."""
+    interval = 0.3 if _is_watched() else 30
     quiet = not log.isEnabledFor(logging.INFO)
     return tqdm.tqdm(
         desc=description,

@@ -18,6 +18,7 @@ from encoder_jax.data.prepare import prepare
 from encoder_jax.data.store import TokenStore
 from encoder_jax.datasets.examples import Dataset
 from encoder_jax.errors import Diverged, RunError, UserError
+from encoder_jax.files.sources import Data
 from encoder_jax.runtime import log
 from encoder_jax.study.definition import CONTROL
 from encoder_jax.study.evaluations import Evaluation, Subject
@@ -30,7 +31,7 @@ from encoder_jax.training.pretraining import pretrain
 class Bench:
     """The data and the folders that runs share."""
 
-    def __init__(self, data: str, benchmarks: str | None, workdir: str, cache: str | None):
+    def __init__(self, data: Data, benchmarks: str | None, workdir: str, cache: str | None):
         self.data, self.benchmarks, self.workdir = data, benchmarks, paths.resolve(workdir)
         self.hosts = runtime.current_hosts()
         self.cache = RunFolder(workdir).use_cache(cache, self.hosts)

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ SPELLINGS = {
     "mask": ("[MASK]", "<mask>"),
 }
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")
+STRETCH = 2**19  # Characters. A longer text is encoded in parts.
+_SPACE, _STOP = re.compile(r"(?<=\w) (?=\w)"), re.compile(rf"[\n{''.join(_SENTENCE_ENDS)}]")
 
 
 @dataclasses.dataclass
@@ -154,14 +157,70 @@ class Tokenizer:
 
     def encode_documents(self, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray, int]]:
         """Each text's ids, word starts and `lost` count. A `[MASK]` in it stays ordinary text."""
-        encoded, encodings = [], self._literal.encode_batch(texts, add_special_tokens=False)
-        for text, encoding in zip(texts, encodings, strict=True):
-            ids = np.array(encoding.ids, np.uint32)
-            starts = self._opens_word[ids] | (
-                np.diff(np.array(encoding.word_ids, np.int32), prepend=-1) != 0
-            )
-            encoded.append((ids, starts, self.lost(text, encoding, ids)))
-        return encoded
+        encoded: list[list[tuple[np.ndarray, np.ndarray, int]]] = [[] for _ in texts]
+        for owners, parts in self.stretches(texts):
+            encodings = self._literal.encode_batch(parts, add_special_tokens=False)
+            for owner, text, encoding in zip(owners, parts, encodings, strict=True):
+                ids = np.array(encoding.ids, np.uint32)
+                changes = np.diff(np.array(encoding.word_ids, np.int32), prepend=-1) != 0
+                starts = self._opens_word[ids] | changes
+                encoded[owner].append((ids, starts, self.lost(text, encoding, ids)))
+        return [own[0] if len(own) == 1 else _joined(own) for own in encoded]
+
+    def stretches(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[str]]]:
+        """Batches to encode, in which long texts are divided, with the index of each part's text.
+
+        The library takes over a hundred bytes for each character that it encodes at once.
+        """
+        owners, parts, size = [], [], 0
+        for index, text in enumerate(texts):
+            for start, stop in self.borders(text) if len(text) > STRETCH else [(0, len(text))]:
+                owners.append(index)
+                parts.append(text[start:stop])
+                if (size := size + stop - start) >= 2 * STRETCH:
+                    yield owners, parts
+                    owners, parts, size = [], [], 0
+        yield owners, parts
+
+    def borders(self, text: str) -> Iterator[tuple[int, int]]:
+        """Parts that end at a space, where no token changes, or else at a sentence's end."""
+        start = 0
+        while len(text) - start > STRETCH:
+            window = start + STRETCH // 2, start + STRETCH
+            space, stop = _SPACE.search(text, *window), _STOP.search(text, *window)
+            end = found.start() if (found := space or stop) else window[1]
+            yield start, end
+            start = end + bool(space and self._adds_a_space)
+        yield start, len(text)
+
+    @functools.cached_property
+    def _adds_a_space(self) -> bool:
+        """Before every text, even one that begins with a space."""
+        whole, first, second = (
+            self._literal.encode(t, None, False, False) for t in ("a b", "a", " b")
+        )
+        return whole.ids != first.ids + second.ids
+
+    def word_starts(self, ids: np.ndarray) -> np.ndarray:
+        """For ids without their text, as far as the tokens' spellings tell."""
+        opens, kinds = (own[ids] for own in self._spellings)
+        before = np.roll(kinds, 1)
+        starts = opens | ((kinds != before) & (before > 0))
+        starts[:1] = True
+        return starts
+
+    @functools.cached_property
+    def _spellings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each token opens a word; and its kind, where a change of kind opens one too."""
+        tokens = [self.backend.id_to_token(i) or "" for i in range(self.size)]
+        if prefix := getattr(self.backend.model, "continuing_subword_prefix", None):
+            return np.array([not t.startswith(prefix) for t in tokens]), np.zeros(self.size, int)
+        if self._opens_word.any():
+            return self._opens_word, np.zeros(self.size, int)
+        # Byte-level vocabularies write a space as Ġ and a line break as Ċ.
+        found = (re.match(r"Ġ*(?:(Ċ)|(\d)|([!-/:-@\[-`{-~])|(.))?", token) for token in tokens)
+        kinds = [(own and own.lastindex) or 0 for own in found]
+        return np.array([token.startswith("Ġ") for token in tokens]), np.array(kinds)
 
     def lost(self, text: str, encoding: tokenizers.Encoding, ids: Any) -> int:
         """How many characters of `text` became the unknown token, not counting its own name."""
@@ -199,3 +258,8 @@ class Tokenizer:
         opens = np.zeros(self.size, bool)
         opens[[i for token, i in self.backend.get_vocab().items() if token.startswith("▁")]] = True
         return opens
+
+
+def _joined(parts: list[tuple[np.ndarray, np.ndarray, int]]) -> tuple[np.ndarray, np.ndarray, int]:
+    ids, starts, lost = zip(*parts, strict=True)
+    return np.concatenate(ids), np.concatenate(starts), sum(lost)

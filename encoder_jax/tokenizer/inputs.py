@@ -121,13 +121,17 @@ class Template:
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         backend, unknown = self.tokenizer.backend, self.tokenizer.id("unk")
-        encoded = [e.ids for e in backend.encode_batch_fast(texts, add_special_tokens=False)]
-        # Only the slower call tells which characters a token stands for.
-        damaged = [unknown in ids for ids in encoded]
+        encoded: list[list[int]] = [[] for _ in texts]
         with counting_losses() as losses:
-            self.encodings(list(itertools.compress(texts, damaged)))
-            whole = (len(text) for text, bad in zip(texts, damaged, strict=True) if not bad)
-            losses.readability.count(sum(whole), 0)
+            for owners, parts in self.tokenizer.stretches(texts):
+                found = [e.ids for e in backend.encode_batch_fast(parts, add_special_tokens=False)]
+                # Only the slower call tells which characters a token stands for.
+                damaged = [unknown in ids for ids in found]
+                self.encodings(list(itertools.compress(parts, damaged)))
+                whole = (len(text) for text, bad in zip(parts, damaged, strict=True) if not bad)
+                losses.readability.count(sum(whole), 0)
+                for owner, ids in zip(owners, found, strict=True):
+                    encoded[owner] += ids
         return encoded
 
     def encodings(self, texts: Sequence[str]) -> list[Encoding]:

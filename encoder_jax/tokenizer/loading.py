@@ -1,6 +1,5 @@
 """Loads a tokenizer from `tokenizer.json`, `vocab.txt`, BPE merges, SentencePiece or the hub."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +8,12 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from encoder_jax import downloads, paths
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
-from encoder_jax.files.records import parse_json
+from encoder_jax.files import limits, text
+from encoder_jax.files.json_files import parse_json
 from encoder_jax.tokenizer.core import Tokenizer
 from encoder_jax.tokenizer.settings import applied, check, roles
 
-MAX_CHARACTERS = 2**28  # In a file.
+MAX_FILE_BYTES = 2**28
 MAX_TOKENS = 2**22
 _MAX_PIECE = 2**10  # SentencePiece trains none longer than 512.
 
@@ -71,7 +70,7 @@ def _load(path: paths.Path, of_model: bool) -> Tokenizer:
         tokenizer = _word_pieces(path, settings)
     else:
         tokenizer = _sentence_pieces(path, settings)
-    text.require_within(tokenizer.size, MAX_TOKENS, "tokens", str(path))
+    limits.require_within(tokenizer.size, MAX_TOKENS, "tokens", str(path))
     return applied(tokenizer, settings, of_model)
 
 
@@ -93,14 +92,11 @@ def byte_pair_backend(model: models.BPE, add_prefix_space: bool = False) -> toke
 
 
 def _read(path: paths.Path) -> list[str]:
-    return text.read_whole(path, MAX_CHARACTERS, MAX_CHARACTERS)
+    return text.read_whole(path, MAX_FILE_BYTES).split("\n")
 
 
 def _read_object(path: paths.Path) -> dict[str, Any]:
-    try:
-        value = parse_json("\n".join(_read(path)), str(path))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    value = parse_json(text.read_whole(path, MAX_FILE_BYTES), str(path))
     if not isinstance(value, dict):
         raise UserError(f"{path} should hold a JSON object.")
     return value
@@ -117,7 +113,7 @@ def _read_ids(path: paths.Path) -> dict[str, int]:
 
 
 def _parse(path: paths.Path) -> tokenizers.Tokenizer:
-    content = "\n".join(_read(path))
+    content = text.read_whole(path, MAX_FILE_BYTES)
     try:
         return tokenizers.Tokenizer.from_str(content)
     except Exception as error:  # The library raises nothing narrower.
@@ -139,7 +135,7 @@ def _add_listed_tokens(backend: tokenizers.Tokenizer, folder: paths.Path) -> Non
 
 def _word_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer:
     tokens = [line.strip(" \t") for line in _read(path)]
-    text.require_within(len(tokens), MAX_TOKENS, "tokens", str(path))
+    limits.require_within(len(tokens), MAX_TOKENS, "tokens", str(path))
     while tokens and not tokens[-1]:
         tokens.pop()
     if "" in tokens:
@@ -197,8 +193,8 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
 
     proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     with text.open_bytes(path) as file:
-        content = file.read(MAX_CHARACTERS + 1)
-    text.require_within(len(content), MAX_CHARACTERS, "bytes for a tokenizer", str(path))
+        content = file.read(MAX_FILE_BYTES + 1)
+    limits.require_within(len(content), MAX_FILE_BYTES, "bytes for a tokenizer", str(path))
     try:
         proto.ParseFromString(content)
     except DecodeError:
@@ -208,7 +204,7 @@ def _sentence_pieces(path: paths.Path, settings: Mapping[str, Any]) -> Tokenizer
             f"{path} is not a tokenizer.json, a vocab.txt or a whole SentencePiece model."
         )
     longest = max(len(piece.piece) for piece in proto.pieces)
-    text.require_within(longest, _MAX_PIECE, "characters in a piece", str(path))
+    limits.require_within(longest, _MAX_PIECE, "characters in a piece", str(path))
     trainer, normal = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type == trainer.UNIGRAM:
         scored = [(piece.piece, piece.score) for piece in proto.pieces]

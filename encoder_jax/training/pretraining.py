@@ -11,9 +11,11 @@ from encoder_jax.checkpoint.run_folder import RunFolder, with_dtype
 from encoder_jax.config import presets
 from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data import segmentation
+from encoder_jax.data.corpus import Corpus
 from encoder_jax.data.prepare import is_store, prepare
 from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import UserError
+from encoder_jax.files.sources import Data
 from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Blueprint
 from encoder_jax.runtime import Hosts, log
@@ -45,19 +47,21 @@ class Job:
 
 def plan_job(
     config: RunConfig,
-    data: Sequence[str],
+    data: Any,
     tokenizer: Tokenizer | None,
     cache: paths.Path | None = None,
     hosts: Hosts = runtime.ALONE,
     least_vocabulary: int = 0,
     steps: int = 0,
+    whole_documents: bool = False,
 ) -> Job:
     """Prepares `data` if need be. Without `tokenizer`, uses a store's own, or else the config's."""
-    store = prepare(data, config.data, tokenizer or config.tokenizer, cache=cache, hosts=hosts)
+    options: Any = {"cache": cache, "hosts": hosts, "whole_documents": whole_documents}
+    store = prepare(data, config.data, tokenizer or config.tokenizer, **options)
     if tokenizer and tokenizer.fingerprint != store.tokenizer_fingerprint:
         raise UserError(
-            f"The token store {data[0]} was made with another tokenizer. Prepare it again with "
-            "this one."
+            f"The token store {store.folder} was made with another tokenizer. Prepare it again "
+            "with this one."
         )
     chosen = [own.objective for _, own in config.by_phase()]
     masking = [own for own in chosen if not objectives.find(own.name).causal]
@@ -72,7 +76,7 @@ def plan_job(
 
 def pretrain(
     config: RunConfig | presets.Given,
-    data: paths.PathLike | Sequence[paths.PathLike],
+    data: Data,
     workdir: paths.PathLike,
     *,
     tokenizer: paths.PathLike | None = None,
@@ -83,7 +87,7 @@ def pretrain(
     if tokenizer and model:
         raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
     config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
-    cache, sources = folder.use_cache(cache, hosts), paths.names(data)
+    cache, corpus = folder.use_cache(cache, hosts), Corpus.of(data)
     mesh = create_mesh(config.mesh)
     with folder.claimed(hosts, tuning=False) as record:
         origin = Origin(model)
@@ -98,11 +102,13 @@ def pretrain(
         if record:
             folder.require_same_settings(record, config)
 
-        chosen = _choose_tokenizer(config, sources, tokenizer, folder, record)
+        chosen = _choose_tokenizer(config, corpus.names, tokenizer, folder, record)
         chosen = chosen or (origin.model.tokenizer if model else None)
         fixed = config.model.vocab_size if model else 0, record["steps"] if record else 0
-        job = plan_job(config, sources, chosen, cache, hosts, *fixed)
-        facts |= {"source": ", ".join(sources), "data": job.store.summary()}
+        whole = bool(record and record["run"].get("whole_documents", True))
+        job = plan_job(config, corpus, chosen, cache, hosts, *fixed, whole)
+        facts |= {"whole_documents": whole}
+        facts |= {"source": corpus.name, "data": job.store.summary()}
         facts["tokenizer"] = job.tokenizer.fingerprint
         if record:
             folder.refuse_if(_changed_inputs(record["run"], facts))
@@ -191,4 +197,4 @@ def _describe(job: Job, mesh: jax.sharding.Mesh) -> None:
         f"({tokens / data['train_tokens']:.2f} epochs), {flops:.3g} FLOPs."
     )
     if not data["validation_tokens"] and job.config.data.holdout:
-        log.warning("There is only one document, so nothing is held out or evaluated.")
+        log.warning("There is only one short document, so nothing is held out or evaluated.")

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import paths
-from encoder_jax.data.corpus import find_files
 from encoder_jax.data.documents import DataConfig, read_documents
+from encoder_jax.data.shards import parts_by_split
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
+from encoder_jax.files import limits, text
+from encoder_jax.files.sources import DataSource
 
 TEXTS = ["First line.\nSecond line, with café.", 'A "quoted" 日本語 text.', "NA"]
 PLAIN = "\n\n".join(TEXTS) + "\n"
@@ -26,11 +27,14 @@ SAVED_AS = {
     "utf-16": lambda t: t.encode("utf-16"),
     "utf-16 without a mark": lambda t: t.encode("utf-16-be"),
     "utf-32": lambda t: t.encode("utf-32"),
-    "gzip": lambda t: gzip.compress(t.encode("utf-16")),
     "blank rows": lambda t: f"\n \n{t}\n\t\n".encode(),
     "no final newline": lambda t: t.rstrip().encode(),
     "capitals": lambda t: t.replace('"text"', '"Text"').encode(),
 }
+
+
+def find_files(name):
+    return parts_by_split(DataSource(name), DataConfig.of())
 
 
 def parquet(**columns):
@@ -74,6 +78,8 @@ def test_parquet_and_another_field(tmp_path):
     [
         ("auto", "a\nb\n\n", ["a", "b"]),
         ("auto", "a\nb\n\nc", ["a\nb", "c"]),
+        ("auto", "Title\n\na\nb\nc", ["Title", "a", "b", "c"]),
+        ("auto", "", [""]),
         ("line", "a\nb\n\nc", ["a", "b", "c"]),
         ("paragraph", "a\nb", ["a\nb"]),
         ("file", "a\n\nb\n", ["a\n\nb"]),
@@ -84,28 +90,30 @@ def test_what_makes_a_document_in_plain_text(tmp_path, unit, content, expected):
 
 
 BAD = {
-    "empty": ("a.txt", b"", "a.txt is empty"),
-    "blank": ("a.jsonl", b'{"text": " "}\n', "a.jsonl is empty"),
+    "misnamed gzip": ("a.txt", gzip.compress(b"text"), "compressed and not named .gz"),
     "binary": ("a.txt", b"ok\n\x7fELF\x02\x00\x00 more of it", "line 2 .*binary"),
-    "legacy encoding": ("a.txt", "ok\ncafé".encode("cp1252"), "line 2 is not valid UTF-8"),
+    "legacy encoding": (
+        "a.txt",
+        "ok\ncafé".encode("cp1252"),
+        "line 2 is not valid UTF-8.*--encoding",
+    ),
     "cut utf-16": ("a.txt", "some text".encode("utf-16")[:-1], "truncated"),
     "cut gzip": ("a.txt.gz", gzip.compress(PLAIN.encode())[:-12], "truncated"),
     "zip": ("a.txt", zipped(), "zip archive"),
     "cut json": ("a.jsonl", JSONL.encode()[:-6], "line 3 is not valid JSON"),
     "title line": ("a.jsonl", b"My corpus\n" + JSONL.encode(), "line 1 is not valid JSON"),
-    "array": ("a.json", b'[{"text": "a"}]', "line 1 is not a JSON object"),
-    "nested": ("a.jsonl", b"[" * 100_000, "line 1 is nested too deeply"),
+    "array": ("a.json", b"[[1]]", "item 1 is not a JSON object"),
+    "nested": ("a.jsonl", b"[" * 100_000, "is nested too deeply"),
     "no field": (
         "a.jsonl",
         b'{"text": "a"}\n{"body": "b"}',
         "line 2 has no field 'text'; it has 'body'",
     ),
-    "null": ("a.jsonl", b'{"text": null}', "line 1: 'text' is null"),
+    "number": ("a.jsonl", b'{"text": 5}', "line 1: 'text' is 5"),
     "surrogate": ("a.jsonl", rb'{"text": "\ud83d"}', "line 1.*surrogate"),
     "cut parquet": ("a.parquet", parquet(text=TEXTS)[:-20], "truncated"),
     "no column": ("a.parquet", parquet(body=TEXTS), "no field 'text'; it has 'body'"),
-    "null cell": ("a.parquet", parquet(text=["a", None]), "row 2: 'text' is null"),
-    "table": ("a.csv", b"text\na", "is a table"),
+    "no header": ("a.csv", b"one\ntwo", "no field 'text'; it has 'one'"),
 }
 
 
@@ -119,7 +127,7 @@ def test_bad_input_names_the_file_and_the_cause(tmp_path, case):
 
 @pytest.mark.parametrize("line", [b"a", b"a" * 999 + b"\n"], ids=["line", "document"])
 def test_size_limit(tmp_path, line):
-    content = gzip.compress(line * (text.MAX_CHARACTERS // len(line) + 2), 1)
+    content = gzip.compress(line * (limits.MAX_CHARACTERS // len(line) + 2), 1)
     with pytest.raises(UserError, match="over the limit of 16,777,216"):
         read(tmp_path, "a.txt.gz", content, documents="paragraph")
 
@@ -135,7 +143,7 @@ def test_any_bytes_give_text_or_a_message(tmp_path_factory, name, prefix, conten
     except UserError as error:
         assert name in str(error)
     else:
-        assert any(found) and all(map(text.is_unicode, found))
+        assert found and all(map(text.is_unicode, found))
 
 
 def test_folders_globs_and_splits(tmp_path, caplog):
@@ -162,7 +170,7 @@ def test_folders_globs_and_splits(tmp_path, caplog):
     }
     assert all(name in caplog.text for name in ("test.txt", "README.md", "a.png"))
     assert names(tmp_path / "**/*.gz") == {"train": ["extra.jsonl.gz"]}
-    assert names(tmp_path / "[tV][ea]*") == {"train": ["Validation.txt", "test.txt"]}
+    assert names(tmp_path / "V*") == {"train": ["Validation.txt"]}
     for source, message in ("absent.txt", "no file or folder"), ("*.xml", "No file matches"):
         with pytest.raises(UserError, match=message):
             names(tmp_path / source)

@@ -16,7 +16,7 @@ from encoder_jax import UserError
 from encoder_jax.datasets import labels
 from encoder_jax.datasets.benchmarks import GLUE, TASKS
 from encoder_jax.datasets.source import cut
-from encoder_jax.files import text
+from encoder_jax.files import limits
 
 from labelled import contents, read, records, write
 
@@ -129,7 +129,7 @@ def test_quotes_in_a_benchmark_tsv_are_text(tmp_path):
         ("span", "question,context,answer,answer_start\nq,it is,,3\n", "line 2: 'text' is empty"),
         ("multilabel", "text,labels\na,['x' y]\n", "not a whole list"),
         ("classification", 'text\tlabel\n"a\tx\nb\nc"\ty\n', "line 3: the row has 1 cells"),
-        ("span", '{"data": [{"title": 1}]}', "not in SQuAD's layout"),
+        ("span", '{"data": [{"paragraphs": [{}]}]}', "not in SQuAD's layout"),
     ],
 )
 def test_faults_are_named_by_line(tmp_path, task, content, message):
@@ -166,8 +166,8 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(labels, "MAX_LABELS", 20)
     with pytest.raises(UserError, match="30 different labels, over the limit of 20"):
         read(file)
-    monkeypatch.setattr(text, "MAX_FILE_CHARACTERS", 100)
-    with pytest.raises(UserError, match="over the limit of 100 characters"):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    with pytest.raises(UserError, match="over the limit of 100 bytes"):
         read(file)
 
 
@@ -244,9 +244,7 @@ def test_a_context_keeps_its_spaces_and_a_wrong_offset_is_reported(tmp_path):
         return contents(tmp_path / "a.json", "squad")
 
     assert squad(1) == [(("What?", " Pure Land"), ((1, "Pure"),))]
-    with pytest.raises(
-        UserError, match="line 10, question q7: the answer 'Pure' is not at offset 0"
-    ):
+    with pytest.raises(UserError, match="question q7: the answer 'Pure' is not at offset 0"):
         squad(0)
 
 

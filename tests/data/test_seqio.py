@@ -3,24 +3,26 @@ import json
 import numpy as np
 import pytest
 
+from encoder_jax import paths
 from encoder_jax.data import seqio_tasks
-from encoder_jax.data.corpus import open_corpus
+from encoder_jax.data.corpus import open_member
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.loader import Layout, Loader
 from encoder_jax.data.order import Position
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.seqio_tasks import seqio, tf, tfds
+from encoder_jax.data.store import token_ids
 from encoder_jax.errors import UserError
 from encoder_jax.tokenizer.learning import TokenizerConfig, train_tokenizer
 
 from labelled import contents
-from support import documents, python, write_jsonl
+from support import cli, documents, python, write_jsonl
 
 TOKENIZER = train_tokenizer([*documents(50), "0 1"], TokenizerConfig.of(vocab_size=120))
 
 
 def texts(source, split="train"):
-    (only,) = open_corpus(source, DataConfig.of())
+    (only,) = open_member(source, DataConfig.of())
     return [text for shard in only.shards if shard.split == split for text in shard.read()]
 
 
@@ -188,3 +190,44 @@ def test_benchmarks_in_the_form_that_tfds_gives_them(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
     )
     assert contents(f"tfds:{name}", task) == [expected]
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
+def test_a_tasks_ids_are_stored_as_they_are(tmp_path, kind, caplog):
+    texts = [f"{text}, unbelievably." for text in documents(20)]
+    tokenizer = train_tokenizer(texts, TokenizerConfig.of(kind=kind, vocab_size=280))
+    tokenizer.save(paths.Path(tmp_path))
+    vocabulary = seqio_tasks.Vocabulary(tmp_path)
+    ids = vocabulary.encode(texts[0])
+    assert ids == tokenizer.backend.encode(texts[0], add_special_tokens=False).ids
+    assert vocabulary.encode_tf(tf.constant(texts[:2])).to_list()[0] == ids
+    assert vocabulary.decode_tf(tf.constant(ids)).numpy().decode() == vocabulary.decode(ids)
+
+    def stored(name, *more):
+        steps = [seqio.preprocessors.tokenize, *more, seqio.preprocessors.append_eos]
+        seqio_tasks.add_file_task(name, texts, steps, {"text": seqio.Feature(vocabulary)})
+        # Without a tokenizer of its own, the store takes the Task's.
+        return prepare(f"seqio:{name}", DataConfig.of(holdout=0.0), TokenizerConfig.of())
+
+    plain = prepare(texts, DataConfig.of(holdout=0.0), tokenizer)
+    assert stored(f"ids_{kind}").fingerprint == plain.fingerprint
+    # No text has these ids, so decoding and tokenizing again would change them.
+    backwards = seqio.map_over_dataset(lambda example: example | {"text": example["text"][::-1]})
+    entries = stored(f"backwards_{kind}", backwards).train[0].read(1, len(ids))
+    assert token_ids(entries).tolist() == ids[::-1] and "tokenized again" not in caplog.text
+
+
+def test_weights_are_the_short_way_to_write_a_mixture(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    build_dataset(tmp_path, "animals", "text", {"train": documents(30)})
+    file = write_jsonl(tmp_path / "a.jsonl", documents(30, seed=1))
+    seqio_tasks.add_file_task("member_a", "tfds:animals")
+    seqio_tasks.add_file_task("member_b", file)
+    seqio.MixtureRegistry.add("members", [("member_a", 3.0), ("member_b", 1.0)])
+    TOKENIZER.save(paths.Path(tmp_path))
+    flags = "--tokenizer", tmp_path / "tokenizer.json", "--out", tmp_path / "store", "--json"
+    command = "prepare", "--data=tfds:animals", "--weight=3", "--data", file, *flags
+    assert "one --weight for each --data" in cli(capsys, *command)[2]
+    short = json.loads(cli(capsys, *command, "--weight=1")[1])["fingerprint"]
+    for data in "seqio:members", {"tfds:animals": 3, file: 1}:
+        assert prepare(data, DataConfig.of(), TOKENIZER).fingerprint == short

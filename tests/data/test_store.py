@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_jax import paths
-from encoder_jax.data import corpus as corpus_module
 from encoder_jax.data import prepare as prepare_module
-from encoder_jax.data import store
+from encoder_jax.data import shards, store
 from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.prepare import prepare
 from encoder_jax.data.shuffle import shuffled
@@ -49,7 +48,7 @@ def ids(stream):
 def small_parts(monkeypatch):
     monkeypatch.setattr(prepare_module, "PART_ENTRIES", 50)
     monkeypatch.setattr(prepare_module, "CHUNK_CHARACTERS", 500)
-    monkeypatch.setattr(corpus_module, "SHARD_BYTES", 1)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 1)
 
 
 @pytest.mark.parametrize("size", [32_766, 32_767])
@@ -154,7 +153,7 @@ def test_empty_documents_and_unreadable_text_are_counted(tmp_path, caplog):
         DataConfig.of(),
         NUMBERS,
     )
-    assert "2 documents hold no text" in caplog.text
+    assert "2 documents or files hold no text" in caplog.text
     assert "cannot read 66.7% of the characters" in caplog.text
 
 

@@ -118,7 +118,7 @@ def test_a_folder_of_documents(tmp_path):
         ('{"id": "1", "text": "b"}', "line 2: the id '1' is already that of .*line 1"),
         ('{"id": 1.0, "text": "b"}', "line 2: the id '1' is already"),
         ('{"id": 2, "text": "b"', "line 2 is not valid JSON"),
-        ('{"id": 2, "text": null}', "line 2: 'text' is null"),
+        ('{"id": 2, "text": 5}', "line 2: 'text' is 5"),
         ('{"id": "a\\nb", "text": "b"}', "line 2: the id is"),
         ('{"id": 2, "words": "b"}', "line 2 has no field 'text'"),
     ],
@@ -146,13 +146,13 @@ def test_pairs_are_never_taken_for_plain_text(tmp_path):
     assert RetrievalSource(tmp_path / "plain.txt").unlabelled
 
 
-def test_a_column_of_labels_is_not_overlooked(tmp_path, caplog):
+def test_a_column_of_labels_is_not_overlooked(tmp_path):
     (tmp_path / "a.csv").write_text("query,passage,good\nq,yes,1\nq,no,0\n")
     assert groups(tmp_path / "a.csv", label_columns="good") == {"q": (["yes"], ["no"])}
-    groups(tmp_path / "a.csv")
-    assert "Is 'good' the --label-column?" in caplog.text
+    with pytest.raises(UserError, match="'good' looks like labels"):
+        groups(tmp_path / "a.csv")
     (tmp_path / "a.csv").write_text("q,yes,1\nq,no,0\n")
-    with pytest.raises(UserError, match="column 3 is 1"):
+    with pytest.raises(UserError, match="'3' looks like labels"):
         groups(tmp_path / "a.csv", header=False)
 
 

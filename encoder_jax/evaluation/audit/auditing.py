@@ -7,12 +7,14 @@ from typing import Any
 from encoder_jax import paths
 from encoder_jax.datasets.benchmarks import KINDS, find_task
 from encoder_jax.datasets.examples import Dataset
-from encoder_jax.datasets.source import LabelledSource, Reading, cut, partial_input
+from encoder_jax.datasets.reading import Reading
+from encoder_jax.datasets.source import LabelledSource, cut, partial_input
 from encoder_jax.errors import UserError
 from encoder_jax.evaluation import evaluating, matching, metrics
 from encoder_jax.evaluation.audit import baselines
 from encoder_jax.evaluation.audit.conclusions import conclude
 from encoder_jax.evaluation.audit.cues import Cue, CueTable, words
+from encoder_jax.files.sources import Data
 from encoder_jax.inference.model import Model, as_model
 
 _CUES_OF_EACH_LENGTH = 5
@@ -21,14 +23,14 @@ _CUES_OF_EACH_LENGTH = 5
 def audit(
     model: Model | paths.PathLike,
     task: str,
-    data: paths.PathLike,
+    data: Data,
     *,
-    train_data: paths.PathLike | None = None,
+    train_data: Data = None,
     split: str | None = None,
     reading: Reading | None = None,
     cue: Sequence[str] = (),
-    hans: paths.PathLike | None = None,
-    adversarial: paths.PathLike | None = None,
+    hans: Data = None,
+    adversarial: Data = None,
 ) -> dict[str, Any]:
     """Does what `encoder-jax audit` does, and returns what it prints with `--json`."""
     spec = find_task(task)
@@ -41,21 +43,24 @@ def audit(
     source = LabelledSource(spec, data, reading)
     model = as_model(model)
     source.task = spec = evaluating.as_predicted(spec, model)
+    source.roles = model.roles
     reported = source.read(split)
     trained_on = evaluating.was_trained_on(model, reported)
-    trainable = LabelledSource(spec, train_data, reading) if train_data else source
-    has_train = bool(train_data) or source.has("train")
+    trainable = source if train_data is None else LabelledSource(spec, train_data, reading)
+    trainable.roles = model.roles
+    has_train = train_data is not None or source.has("train")
     # Without training data, the baselines learn from one half and all is scored on the other.
     train, reported = (
         (trainable.read("train"), reported) if has_train else cut(reported, 0.5, "the audit")
     )
     train = matching.respelt(train, reported)
-    challenges = {"hans": LabelledSource(find_task("hans"), hans).read()} if hans else {}
-    if adversarial := adversarial or _beside_arct(source):
-        name = None if paths.resolve(adversarial).is_file() else split or source.reported_split()
-        challenges["adversarial"] = LabelledSource(
+    challenges = {} if hans is None else {"hans": LabelledSource(find_task("hans"), hans).read()}
+    if (adversarial := _beside_arct(source) if adversarial is None else adversarial) is not None:
+        harder = LabelledSource(
             dataclasses.replace(spec, sizes={}, folder=""), adversarial, reading
-        ).read(name)
+        )
+        name = (split or source.reported_split()) if harder.data.has_splits else None
+        challenges["adversarial"] = harder.read(name)
 
     predictions = evaluating.predict(model, reported)
     result = evaluating.report(model, reported, predictions)
@@ -76,7 +81,7 @@ def audit(
 
 
 def _beside_arct(source: LabelledSource) -> paths.Path | None:
-    if source.task.name != "arct" or source.is_file:
+    if source.task.name != "arct" or not source.data.is_folder:
         return None
     path = paths.resolve(source.name)
     folders = [path / "adversarial", *[path.parent / "adversarial"] * (path.name == "original")]

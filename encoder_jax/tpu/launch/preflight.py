@@ -47,6 +47,8 @@ def require_bucket_or_hub(flag: str, name: str) -> None:
 
 
 def require_data(source: str, environment: Mapping[str, str]) -> None:
+    if source.startswith("hf://"):
+        return
     if not source.startswith(("tfds:", "seqio:")):
         require_bucket("--data", source)
     elif "TFDS_DATA_DIR" in environment:

@@ -41,7 +41,7 @@ def portable_objectives(config: RunConfig) -> dict[str, str]:
 
 
 def needed(
-    config_name: str, config: RunConfig, source: str, modules_before: Collection[str]
+    config_name: str, config: RunConfig, sources: Sequence[str], modules_before: Collection[str]
 ) -> list[pathlib.Path]:
     """The files that are named, and those that the config and the objectives imported."""
     names = [config_name] if config_name.endswith(".py") else []
@@ -50,8 +50,8 @@ def needed(
             paths.import_user_module(module)
             names.append(module)
     # Not imported here: that would load TensorFlow, and open the data.
-    if source.startswith("seqio:") and (module := source[len("seqio:") :].rpartition(":")[0]):
-        names.append(module)
+    tasks = (source.removeprefix("seqio:") for source in sources if source.startswith("seqio:"))
+    names += filter(None, (task.rpartition(":")[0] for task in tasks))
     files = [_file_of(name) for name in names]
     for name in sys.modules.keys() - set(modules_before):
         origin = getattr(sys.modules[name], "__dict__", {}).get("__file__")

@@ -90,11 +90,12 @@ def reading(tmp_path_factory):
     def read_file(reader, name, content):
         (folder / "vocab.json").write_text(json.dumps(BYTE_PAIRS))
         (folder / "merges.txt").write_text(MERGES)
-        (folder / name).write_bytes(content)
+        file = folder / (name + ".gz" * (content[:2] == b"\x1f\x8b"))
+        file.write_bytes(content)
         try:
-            return read(reader, folder / name)
+            return read(reader, file)
         finally:
-            (folder / name).unlink()
+            file.unlink()
 
     return read_file
 
@@ -105,10 +106,8 @@ def test_texts_come_back(reading, texts, name, saving):
     content = saved(table(name, rows), saving)
     assert reading("passages", name, content) == [(row["id"], row["text"]) for row in rows]
     assert reading("classification", name, content) == [((text,), "y", ()) for text in texts]
-    if not name.endswith(".csv"):
-        assert reading("corpus", name, content) == texts
-    if name.endswith(".jsonl"):
-        assert reading("prompts", name, content) == [{"text": text} for text in texts]
+    assert reading("corpus", name, content) == texts
+    assert reading("prompts", name, content) == [{"text": text} for text in texts]
 
 
 @given(st.lists(TEXTS.filter(lambda text: "\n" not in text), min_size=1, max_size=4), SAVINGS)
@@ -171,7 +170,7 @@ def test_a_first_judgement_is_not_taken_for_a_header(reading, content):
 @given(SAVINGS, st.sampled_from(["\n", " \n"]))
 def test_a_vocabulary_comes_back(reading, saving, ending):
     def ids(reader, name, content):
-        return reading(reader, name, saved(content.replace("\n", ending), saving))
+        return reading(reader, name, saved(content.replace("\n", ending), (*saving[:2], False)))
 
     assert ids("tokenizer", "vocab.txt", "\n".join(VOCABULARY)) == [2, 5, 5, 6, 1, 3]
     for name, content in ("merges.txt", MERGES), ("vocab.json", json.dumps(BYTE_PAIRS)):
@@ -198,10 +197,10 @@ def samples():
         return [(name, table(name, rows)) for name in (*TABLES, "a.tsv", "a.json")]
 
     return {
-        "corpus": [*tables(texts)[2:4], ("a.txt", "a\nb\n\nc")],
-        "passages": tables(texts)[:-1],  # A JSON array cannot be streamed.
+        "corpus": [*tables(texts), ("a.txt", "a\nb\n\nc")],
+        "passages": tables(texts),
         "prompts": [
-            ("a.jsonl", table("a.jsonl", [texts[0] | choices[0]])),
+            ("a.jsonl", table("a.jsonl", [texts[0] | {"text_pair": "b"}])),
             ("a.txt", "a\nb"),
             *tables(texts)[:-1],
         ],
@@ -246,7 +245,7 @@ READERS = "corpus passages prompts classification regression multilabel choice t
 @given(st.data(), EDITS, st.sampled_from([False, False, False, True]))
 def test_a_damaged_file_gives_a_result_or_a_message(reading, reader, data, edits, zipped):
     name, content = data.draw(st.sampled_from(samples()[reader]))
-    content = saved(content, ("\n", "utf-8", zipped))
+    content = saved(content, ("\n", "utf-8", zipped and "tokenizer" not in reader))
     for place, lost, splinter in edits[:3]:
         place %= len(content) + 1
         content = content[:place] + splinter + content[place + lost :]
@@ -278,7 +277,6 @@ def test_an_archive_cut_between_passages_is_not_taken_for_whole(reading, size):
     ("reader", "name", "content", "message"),
     [
         ("corpus", "a.txt", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        ("corpus", "a.json", '[\n{"text": "a"}\n]', "Save an array as JSON Lines"),
         ("classification", "a.json", '[{"text": "a"', r"line 1 is not valid JSON .*column 14\)\.$"),
         ("pairs", "a.csv", "query,pos\nq,['a' ... 'z']", "line 2: .* is not a whole list"),
         ("tagging", "a.conll", "-DOCSTART- word x\n-DOCSTART- word y", "holds no examples"),

@@ -16,7 +16,7 @@ import pytest
 import readers
 
 from encoder_jax import UserError
-from encoder_jax.files.records import MAX_DEPTH
+from encoder_jax.files.limits import MAX_DEPTH
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
 MIB = 2**20
@@ -71,14 +71,14 @@ def small_cases():
     yield "tokenizer", "tokenizer.json", b'{"model": ' + b"[" * 100_000, "recursion limit"
     yield "corpus passages", "a.txt", swollen(b"a", 2048), long
     yield f"{tables} tagging prompts", "a.txt", swollen(b"a", 17), long
-    yield tables, "a.csv", cell, f"line 2: a quoted cell is {over}"
+    yield tables, "a.csv", cell, f"line 2: a cell is {over}"
     yield "classification", "a.jsonl", swollen(b"a", 17, b'{"label": 1, "text": "', b'"}'), over
     yield tables, "a.csv", swollen(b"a,", 1), wide
     yield "classification tagging", "a.tsv", swollen(b"a\t", 1), wide
     yield "tagging", "a.conll", swollen(b"a ", 15), wide
     yield "classification", "a.csv", labels, "over the limit of 10,000"
     yield "choice", "a.jsonl", json.dumps(choice).encode(), "limit of 10,000 options"
-    yield "classification prompts tokenizer", "a.txt", swollen(b"\n", 33), "33,554,432 lines"
+    yield "classification prompts", "a.txt", swollen(b"\n", 33), "33,554,432 lines"
     yield f"{lines} classification", "a.txt", zipped(), "zip archive"
     yield "race", "a.tar.gz", tar(17), "limit of 16,777,216 bytes"
     yield "corpus", "a.parquet", parquet(text=repeated("a" * 17 * MIB, 2)), over
@@ -89,16 +89,16 @@ def small_cases():
 
 def large_cases():
     rows = swollen(b"a" * 1021 + b",x\n", 4096, b"text,label\n")
-    whole, unzipped = "limit of 1,073,741,824 characters", "1,073,741,824 bytes, once unzipped"
-    yield "classification passages pairs", "a.csv", rows, whole
+    whole = unzipped = "1,073,741,824 bytes, decompressed"
+    yield "classification pairs", "a.csv", rows, whole
     yield "prompts tagging", "a.txt", rows, whole
     yield "span", "a.json", swollen(b" ", 4096, b'{"data": ['), whole
-    yield "tokenizer", "tokenizer.json", rows, "limit of 268,435,456 characters"
+    yield "tokenizer", "tokenizer.json", rows, "limit of 268,435,456 bytes"
     yield "race", "a.tar.gz", tar(4096), unzipped
     yield "race", "a.tar.gz", tar(4096, tarfile.XHDTYPE), unzipped
     yield "corpus", "a.parquet.gz", swollen(b"a", 4096, b"PAR1"), unzipped
     texts = parquet(text=repeated("a" * MIB, 4096), label=repeated("x", 4096))
-    yield "classification pairs", "a.parquet", texts, "1,073,741,824 bytes, unpacked"
+    yield "classification pairs", "a.parquet", texts, "1,073,741,824 bytes, decompressed"
     yield "classification", "a.parquet", parquet(text=repeated("a", 2**25 + 1)), "33,554,432 rows"
     yield "corpus", "a.parquet", parquet(text=repeated("a" * 60 * MIB, 99)), "fits in memory"
     yield "corpus", "a.parquet", parquet(**{str(i): [1] for i in range(16_385)}), "16,384 columns"
@@ -108,7 +108,11 @@ def large_cases():
 def test_refusals_fit_under_a_memory_cap(tmp_path, cases):
     asked, expected = [], []
     for number, (names, name, content, message) in enumerate(cases()):
-        file = tmp_path / str(number) / name
+        file = (
+            tmp_path
+            / str(number)
+            / (name.removesuffix(".gz") + ".gz" * (content[:2] == b"\x1f\x8b"))
+        )
         file.parent.mkdir()
         file.write_bytes(content)
         asked += [(reader, str(file)) for reader in names.split()]

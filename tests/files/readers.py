@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pyarrow.parquet  # noqa: F401 (loaded before the cap is set)
 
-from encoder_jax import UserError, paths
+from encoder_jax import Reading, UserError, paths
 from encoder_jax.data.documents import DataConfig, read_documents
 from encoder_jax.datasets.benchmarks import find_task
 from encoder_jax.datasets.passages import Passages
 from encoder_jax.datasets.prompts import read_prompts
 from encoder_jax.datasets.retrieval import RetrievalSource
 from encoder_jax.datasets.source import LabelledSource
+from encoder_jax.files.sources import DataSource
 from encoder_jax.tokenizer.loading import load_tokenizer
 
 SPARE_MEMORY = 2**29
@@ -33,7 +34,8 @@ def read(reader, path):
         case "qrels":
             return RetrievalSource(path.parents[1]).read().grades
         case "prompts":
-            return read_prompts(str(path))
+            prompts = read_prompts(DataSource(path), "classification", Reading())
+            return [{"text": prompt.get("text")} for prompt in prompts]
         case "tokenizer":
             return load_tokenizer(path).completed(mask=True).backend.encode("cat cats ☃").ids
         case "tokenizer folder":

@@ -1,0 +1,101 @@
+"""Reads one cell as a text, a name, a number or a list, or says what is wrong with it."""
+
+import ast
+import contextlib
+import decimal
+import json
+import math
+import re
+import warnings
+from typing import Any
+
+from encoder_jax.files.limits import MAX_CHARACTERS
+from encoder_jax.files.records import Record, simple
+from encoder_jax.files.text import is_unicode
+
+SWITCHES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+STRING = r"'(?:[^'\\]|\\.)*+'" r'|"(?:[^"\\]|\\.)*+"'
+_ITEM = re.compile(rf"({STRING}|[\w.+-]++)(?:\s*+,\s*+|\s++|$)")
+_LIST = re.compile(r"[\[({]\s*+((['\"]|-?\d|(true|false)\b).*)?[])}]", re.DOTALL | re.IGNORECASE)
+
+
+class BadRow(Exception):
+    pass
+
+
+def cell_of(row: Record, column: str) -> Any:
+    if column in row.cells:
+        return row.cells[column]
+    for name, value in row.cells.items():
+        if simple(name) == simple(column):
+            return value
+    raise BadRow(f"it has no {column!r}.")
+
+
+def is_blank(value: Any) -> bool:
+    """#N/A is a spreadsheet's missing value. NA is one only as a label, for it can be a text."""
+    return value is None or (isinstance(value, str) and value.strip() in ("", "#N/A"))
+
+
+def is_list(value: Any) -> bool:
+    written = isinstance(value, str) and value.lstrip().startswith("[")
+    return isinstance(value, list) or (written and bool(_LIST.fullmatch(value.strip())))
+
+
+def unwritten(value: Any, brackets: str = "[") -> Any:
+    """A list that JSON, pandas or NumPy wrote into one cell. NumPy puts no commas in it."""
+    if not (isinstance(value, str) and _LIST.fullmatch(value.strip())):
+        return value
+    if value.strip()[0] not in brackets:
+        return value
+    items, written, start = [], value.strip()[1:-1].lstrip(), 0
+    with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        while item := _ITEM.match(written, start):
+            items.append(_literal(item[1]))
+            start = item.end()
+        if start == len(written) and ... not in items:  # NumPy leaves out the middle of a long one.
+            return items
+    raise BadRow(f"{value!r:.40} is not a whole list of texts or numbers.")
+
+
+def _literal(written: str) -> Any:
+    if written[0] in "'\"" and "\\" not in written:
+        return written[1:-1]
+    with contextlib.suppress(ValueError):
+        # Python would leave an escaped emoji in two halves.
+        return json.loads(written.lower() if written.isalpha() else written)
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(written)
+
+
+def as_text(value: Any, column: str, strip: bool = True) -> str:
+    if is_blank(value):
+        raise BadRow(f"{column!r} is empty.")
+    if not isinstance(value, str):
+        raise BadRow(f"{column!r} is {value!r:.40}, not text.")
+    if len(value) > MAX_CHARACTERS:
+        raise BadRow(f"{column!r} is over the limit of {MAX_CHARACTERS:,} characters.")
+    if not is_unicode(value):
+        raise BadRow(f"{column!r} holds half of a surrogate pair, such as a truncated emoji.")
+    return value.strip() if strip else value
+
+
+def as_name(value: Any, column: str) -> str:
+    """A spreadsheet or a data frame may have turned 1 into 1.0."""
+    if isinstance(value, int | float | decimal.Decimal):
+        value = "" if value != value else str(value)
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", as_text(value, column))
+
+
+def as_number(value: Any, column: str) -> float:
+    written = as_name(value, column).replace("\N{MINUS SIGN}", "-")
+    # A decimal comma, unless it could as well mark thousands.
+    if re.fullmatch(r"-?\d+,\d+", written) and not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
+        written = written.replace(",", ".")
+    try:
+        number = float(written)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise BadRow(f"{column!r} is {written!r:.40}, not a plain number.")
+    return number

@@ -1,0 +1,76 @@
+"""Reads JSON Lines, and JSON files that hold one array or object."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.errors import UserError
+from encoder_jax.files import limits, text
+from encoder_jax.files.records import Options, Record
+
+
+def read_json(path: paths.Path, options: Options) -> Iterator[Record]:
+    if _is_one_value(path, options):
+        whole = parse_json(text.read_whole(path, encoding=options.encoding), str(path))
+        for number, item in enumerate(_items(whole), 1):
+            yield _record(f"{path}, item {number}", item)
+        return
+    for number, line in text.lines(path, options.encoding):
+        if line.strip():
+            where = f"{path}, line {number}"
+            items = _items(parse_json(line, where))
+            for place, item in enumerate(items, 1):
+                yield _record(f"{where}, item {place}" if len(items) > 1 else where, item)
+
+
+def _is_one_value(path: paths.Path, options: Options) -> bool:
+    try:
+        lines = (line.strip() for _, line in text.lines(path, options.encoding))
+        first = next(filter(None, lines), "{}")
+    except UserError:  # A first line of any length is allowed in a file that is held whole.
+        return text.suffix(path) == ".json"
+    unfinished = first[0] == "{" and first[-1] != "}" and text.suffix(path) != ".jsonl"
+    return first[0] == "[" or first == "{" or unfinished
+
+
+def _items(value: Any) -> list[Any]:
+    """Takes the records out of an array, out of {"data": [...]}, or out of pandas's columns."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if isinstance(data := value.get("data"), list) and data and isinstance(data[0], dict):
+        return [value] if "text" in value else data
+    first = next(iter(value.values()), None)
+    if (
+        type(first) is dict
+        and first
+        and all(type(own) is dict and own.keys() == first.keys() for own in value.values())
+    ):
+        return [{name: column[row] for name, column in value.items()} for row in first]
+    return [value]
+
+
+def _record(where: str, item: Any) -> Record:
+    if not isinstance(item, dict | str):
+        raise UserError(f"{where} is not a JSON object.")
+    return Record(where, item if isinstance(item, dict) else {"text": item})
+
+
+def parse_json(source: str, where: str) -> Any:
+    too_deep = f"{where} is nested too deeply: the limit is {limits.MAX_DEPTH} levels."
+    try:
+        value = json.loads(source)
+    except json.JSONDecodeError as error:
+        where += f", line {error.lineno}" * (", line " not in where)
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise UserError(f"{where} is not valid JSON ({cause}).") from None
+    except RecursionError:
+        raise UserError(too_deep) from None
+    except ValueError:
+        raise UserError(f"{where} has a number with thousands of digits.") from None
+    level = [value]
+    for _ in range(limits.MAX_DEPTH + 1):
+        if not (level := [item for item in level if isinstance(item, (dict, list))]):
+            return value
+        level = [item for one in level for item in (one.values() if type(one) is dict else one)]
+    raise UserError(too_deep)

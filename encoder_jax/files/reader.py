@@ -1,0 +1,90 @@
+"""Chooses the reader for a file's format. Every command reads through `read_records`."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from encoder_jax import paths
+from encoder_jax.files import delimited, text
+from encoder_jax.files.json_files import read_json
+from encoder_jax.files.memory import Rows
+from encoder_jax.files.records import Faults, Options, Record, simple
+from encoder_jax.runtime import log
+
+FORMATS = {
+    **dict.fromkeys((".txt", ".text", ".md"), "text"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
+    **dict.fromkeys((".csv", ".tsv"), "delimited"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "sheet"),
+    **dict.fromkeys((".parquet", ".arrow", ".feather"), "arrow"),
+}
+
+Part: TypeAlias = "paths.Path | Rows"
+
+
+def read_records(part: Part, options: Options, faults: Faults) -> Iterator[Record]:
+    """A row of the wrong width goes to `faults`. Other damage is an error."""
+    if isinstance(part, Rows):
+        return (Record(f"{part}, row {n}", cells) for n, cells in enumerate(part.read(), 1))
+    kind = format_of(part, options)
+    if kind in ("arrow", "sheet") and not paths.filesystem(part).size(str(part)):
+        return iter(())
+    if kind == "arrow":
+        from encoder_jax.files.arrow import read_arrow  # Slow to import.
+
+        return read_arrow(part, options)
+    if kind == "sheet":
+        return delimited.read_sheet(part, options, faults)
+    if options.held:
+        text.require_small(part)
+    if kind == "json":
+        return read_json(part, options)
+    if kind == "text" and options.prose:
+        return options.prose(text.lines(part, options.encoding), str(part))
+    return delimited.read_delimited(part, options, faults)
+
+
+def format_of(path: paths.Path, options: Options) -> str:
+    """By its suffix. A text file may yet hold JSON, or a table under a header with tabs."""
+    if (kind := FORMATS.get(text.suffix(path), "text")) != "text":
+        return kind
+    with text.open_bytes(path) as file:
+        head = file.read(2**12).replace(b"\0", b"").decode("ascii", "ignore").lstrip()
+    if re.match(r'(\[\s*)?\{\s*"', head):
+        keys = re.findall(r'"([^"]+)"\s*:', head)
+        is_prose = options.prose and text.suffix(path) in FORMATS
+        return "text" if is_prose and not options.count_expected(keys) else "json"
+    top = itertools.islice(filter(None, head.splitlines()), delimited.TOP_ROWS)
+    has_header = any("\t" in line and options.count_expected(line.split("\t")) for line in top)
+    return "delimited" if has_header or options.header is not None else "text"
+
+
+def by_line(lines: text.Lines, name: str) -> Iterator[Record]:
+    """For `Options.prose`: a text on each line."""
+    return (Record(f"{name}, line {n}", {"text": line}) for n, line in lines if line.strip())
+
+
+def tables_with_text(parts: Sequence[Part], options: Options) -> list[Part]:
+    """Without the tables that only describe the other files, as a metadata.csv does."""
+
+    def is_table(part: Part) -> bool:
+        return FORMATS.get(text.suffix(paths.Path(part.name))) in ("delimited", "sheet")
+
+    def has_text(part: Part) -> bool:
+        names = next(read_records(part, options, Faults()), Record("", {})).cells
+        return bool(
+            options.count_expected([name for name in names if simple(name) not in ("id", "title")])
+        )
+
+    if all(map(is_table, parts)):
+        return list(parts)
+    others = [part for part in parts if is_table(part) and not has_text(part)]
+    report_left_out(others, "as tables without a text column")
+    return [part for part in parts if part not in others]
+
+
+def report_left_out(parts: Sequence[Part], reason: str) -> None:
+    if parts:
+        more = f" and {len(parts) - 3} more" if len(parts) > 3 else ""
+        log.warning("Left out %s: %s%s.", reason, ", ".join(part.name for part in parts[:3]), more)

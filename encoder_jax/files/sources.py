@@ -1,0 +1,204 @@
+"""Opens whatever names data, and finds its files and splits, without reading them."""
+
+import collections
+import contextlib
+import functools
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from encoder_jax import paths
+from encoder_jax.errors import UserError
+from encoder_jax.files import text
+from encoder_jax.files.declared import declared_splits
+from encoder_jax.files.memory import Rows, from_python
+from encoder_jax.files.reader import FORMATS, Part, report_left_out
+from encoder_jax.files.records import listed
+from encoder_jax.files.splits import SHARD, matching_names, named_split
+
+# A file, folder, glob, hf://datasets/NAME or tfds:NAME; or records or a table in memory.
+Data: TypeAlias = Any
+_NOT_DATA = re.compile(r"(readme|licen[cs]e)\.|dataset_infos?\.json|~\$", re.IGNORECASE)
+
+
+class DataSource:
+    """`folder` is the usual name of the wanted data inside a collection, such as SST-2."""
+
+    def __init__(self, data: Data, subset: str = "", folder: str = ""):
+        self.root: paths.Path | None = None  # The file, or the folder above all the files.
+        self.declared: Mapping[str, Sequence[Part]] = {}  # By split. "" is all that there is.
+        self._matched: list[paths.Path] = []
+        self.name = str(data) if isinstance(data, str | os.PathLike) else ""
+        if self.name.startswith("tfds:"):
+            from encoder_jax.files import tfds  # Loads TensorFlow.
+
+            self.declared = tfds.splits(self.name.removeprefix("tfds:"))
+        elif isinstance(data, str | os.PathLike):
+            with _reaching(self.name):
+                self._open(self._standard_input() if data == "-" else self.name, subset, folder)
+        elif isinstance(data, Mapping) and data and all(map(_is_table, data.values())):
+            self.name = f"the {type(data).__name__}"
+            self.declared = {
+                str(split): [Rows(f"{self.name} ({split})", from_python(own).read)]
+                for split, own in data.items()
+            }
+        else:
+            self.declared = {"": [rows := from_python(data)]}
+            self.name = rows.name
+
+    @classmethod
+    def of(cls, data: Data, subset: str = "", folder: str = "") -> "DataSource":
+        """A generator or standard input can be opened only once, so an open source is passed on."""
+        return data if isinstance(data, cls) else cls(data, subset, folder)
+
+    def _standard_input(self) -> str:
+        """It is kept in a file, since a reader may start again."""
+        self._spool = tempfile.NamedTemporaryFile(prefix="standard-input-")  # noqa: SIM115
+        shutil.copyfileobj(sys.stdin.buffer, self._spool)
+        self._spool.flush()
+        self.name = "standard input"
+        return self._spool.name
+
+    def _open(self, name: str, subset: str, folder: str) -> None:
+        if not name:
+            raise UserError("The path of the data is empty.")
+        self.root = root = locate(name)
+        if root.is_dir():
+            wanted = (subset or folder).lower()
+            self.declared = declared_splits(root, subset, re.sub(r"\W", "", wanted))
+            inner = [e for e in paths.visible_entries(root) if e.name.lower() == wanted]
+            if not self.declared and inner and inner[0].is_dir():
+                self._open(str(inner[0]), "", folder)
+        elif root.exists():
+            if "://" not in name and not os.path.isfile(root):  # noqa: PTH113
+                raise UserError(f"{name} is a pipe. Save what it gives to a file.")
+            self.declared = {"": [root]}
+        elif glob.has_magic(name):
+            parts = str(root).split("/")
+            fixed = next(i for i, part in enumerate(parts) if glob.has_magic(part))
+            self.root = paths.Path("/".join(parts[:fixed]) or "/")
+            self._matched = paths.matching_files(self.root, "/".join(parts[fixed:]))
+            if not self._matched:
+                raise UserError(f"No file matches {name}.")
+        elif name.startswith("hf://"):
+            raise UserError(
+                f"There is no {name}. Write hf://datasets/OWNER/NAME, with @REVISION if need be. "
+                "A private or gated dataset needs `hf auth login`."
+            )
+        else:
+            raise UserError(f"There is no file or folder {name}.")
+
+    @functools.cached_property
+    def parts(self) -> Sequence[Part]:
+        """All of it, whatever the split."""
+        if self.declared:
+            return [part for own in self.declared.values() for part in own]
+        assert self.root is not None
+        return self._matched or _readable(self.root)
+
+    def inside(self, part: Part) -> str:
+        """A part's path below the root. Empty if it is all that there is."""
+        if self.root is None:
+            return "" if "" in self.declared else part.name
+        return str(part).removeprefix(str(self.root)).lstrip("/")
+
+    @functools.cached_property
+    def groups(self) -> Mapping[str, Sequence[Part]]:
+        """What may be a split, by name: the shards of one file, or a folder."""
+        if self.declared:
+            return self.declared
+        assert self.root is not None
+        entries = self._matched or paths.visible_entries(self.root)
+        if not any(named_split(e.name)[0] for e in entries) and self.root / "data" in entries:
+            entries = paths.visible_entries(self.root / "data")  # As in a dataset's repository.
+        groups = collections.defaultdict(list)
+        for entry in entries:
+            if not _NOT_DATA.match(entry.name):
+                groups[re.sub(r"^part-[\w-]+", "part", SHARD.sub("", entry.name))].append(entry)
+        if len(groups) == 1 and not any(e.is_dir() for e in entries):
+            ((name, own),) = groups.items()
+            return {name if named_split(name)[0] and not self._matched else "": own}
+        unnamed = self._matched and len({named_split(name)[0] for name in groups}) == 1
+        return {"": self._matched} if unnamed else groups
+
+    @property
+    def has_splits(self) -> bool:
+        return "" not in self.groups
+
+    def split(self, split: str, pattern: str = "") -> Sequence[Part]:
+        """Its parts, or none. `pattern` is how a benchmark's authors name it."""
+        names = [split] if split in self.declared else matching_names(self.groups, split, pattern)
+        if not names and (self.declared or any(".parquet" in name for name in self.groups)):
+            names = matching_names(self.groups, split)  # Not as its authors ship it.
+        for preferred in _is_conllu, _is_readable_file:
+            names = [name for name in names if preferred(self.groups[name])] or names
+        if len(names) > 1:
+            advice = "Choose with --split." if self.declared else "Give the one that you mean."
+            raise UserError(
+                f"Several files in {self.name} could be the {split} split: {listed(names)}. "
+                + advice
+            )
+        found = self.groups[names[0]] if names else []
+        return [p for own in found for p in (_readable(own) if _is_folder(own) else [own])]
+
+    @property
+    def is_folder(self) -> bool:
+        return self.root is not None and not self._matched and self.root.is_dir()
+
+
+def locate(name: paths.PathLike) -> paths.Path:
+    """Data may also be on the Hugging Face Hub, where nothing is ever written."""
+    return paths.Path(name) if str(name).startswith("hf://") else paths.resolve(name)
+
+
+def _is_table(value: Any) -> bool:
+    records = isinstance(value, list) and value and isinstance(value[0], Mapping)
+    return bool(records) or hasattr(value, "column_names") or hasattr(value, "itertuples")
+
+
+def _is_folder(part: Any) -> bool:
+    return not isinstance(part, Rows) and part.is_dir()
+
+
+def _is_conllu(parts: Sequence[Part]) -> bool:
+    return any(".conllu" in part.name for part in parts)
+
+
+def _is_readable_file(parts: Sequence[Part]) -> bool:
+    return any(text.suffix(paths.Path(part.name)) in FORMATS for part in parts)
+
+
+@contextlib.contextmanager
+def _reaching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The HTTP library's errors share no base with the Hub's.
+        if isinstance(error, UserError) or not name.startswith("hf://"):
+            raise
+        raise UserError(f"Cannot reach {name}: {error}") from None
+
+
+def _readable(folder: Any) -> list[paths.Path]:
+    def is_data(file: paths.Path) -> bool:
+        return text.suffix(file) in FORMATS and not _NOT_DATA.match(file.name)
+
+    files = list(_walk(folder))
+    report_left_out([file for file in files if not is_data(file)], "as not data")
+    if not any(map(is_data, files)):
+        raise UserError(
+            f"The folder {folder} has no file ending in {', '.join(FORMATS)}, compressed or not. "
+            f"To read others, give a glob, such as '{folder}/*'."
+        )
+    return list(filter(is_data, files))
+
+
+def _walk(folder: paths.Path, above: tuple[str, ...] = ()) -> Iterator[paths.Path]:
+    if (real := os.path.realpath(folder)) in above:
+        return  # A link that leads back up would give every file many times.
+    for entry in paths.visible_entries(folder):
+        yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
