@@ -16,11 +16,12 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Builds dataclass `cls`. An unknown key or a wrong type is refused by its dotted name."""
     hints = typing.get_type_hints(cls)
-    hints.pop("section", None)  # A class variable.
+    # A section of the config may have been stored before it had all of today's settings.
+    make: Any = cls.of if hints.pop("section", None) else cls  # type: ignore[attr-defined]
     for key in values:
         if key not in hints:
             raise unknown(prefix + key, [prefix + name for name in hints])
-    return cls(**{key: _convert(value, hints[key], prefix + key) for key, value in values.items()})
+    return make(**{key: _convert(value, hints[key], prefix + key) for key, value in values.items()})
 
 
 def unknown(name: str, known: Iterable[str]) -> UserError:

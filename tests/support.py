@@ -1,5 +1,6 @@
 """Small inputs, and ways to run the product."""
 
+import gzip
 import json
 import os
 import random
@@ -81,7 +82,8 @@ def documents(count, seed=0):
 
 def write_jsonl(path, texts, field="text"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps({field: text}) + "\n" for text in texts))
+    content = "".join(json.dumps({field: text}) + "\n" for text in texts).encode()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
     return path
 
 

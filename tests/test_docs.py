@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 
+import pandas
 import pytest
 
 import encoder_jax
@@ -12,6 +13,7 @@ from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.model import EncoderConfig
 from encoder_jax.objectives import CausalLM, MaskedLM, ObjectiveConfig
 
+from labelled import records
 from support import MICRO, ROOT, VOCABULARY, cli, config, documents, snippets, write_jsonl
 
 
@@ -71,14 +73,26 @@ def test_the_seqio_tasks(tmp_path, monkeypatch, capsys):
     counts = json.loads(cli(capsys, "prepare", *flags)[1])
     assert counts["train_documents"] + counts["validation_documents"] == 60
 
+    tasks, with_ids = snippets("docs/data.md")
+    imports = tasks.partition("\n\n")[0]
+    with_ids = with_ids.replace("google-bert/bert-base-uncased", "store")
+    (tmp_path / "ids.py").write_text(f"{imports}\n{with_ids}")
+    status, out, err = cli(capsys, "prepare", "--data=seqio:ids.py:news_ids", "--out=ids", "--json")
+    assert status == 0 and "Learning" not in err
+    assert json.loads(out)["vocabulary"] == counts["vocabulary"]
 
-def test_the_api(capsys):
+
+def test_the_api(capsys, tmp_path, monkeypatch):
     try:
         downloads.locate("google/bert_uncased_L-2_H-128_A-2", weights=True)
     except UserError as error:
         pytest.skip(str(error))
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["reviews.csv", "more_reviews.csv"]):
+        pandas.DataFrame(records("classification", 12, seed)).to_csv(name, index=False)
     exec("\n".join(snippets("docs/api.md")), {})
-    assert capsys.readouterr().out.startswith("(6, 128) states")
+    out = capsys.readouterr().out
+    assert out.startswith("(6, 128) states") and out.splitlines()[-1].split()[:2] == ["11", "12"]
 
 
 @pytest.mark.slow

@@ -54,6 +54,10 @@ def test_finished_work_is_recognised_and_its_training_file_is_known(stored):
     built = (stored / "index/index.faiss").stat().st_mtime_ns
     assert encoder_jax.index(stored / "run", text, stored / "index")["texts"] == 40
     assert (stored / "index/index.faiss").stat().st_mtime_ns == built
+    if (stored / "vectors").exists():  # The first archive has none.
+        written = (stored / "vectors/vectors.npy").stat().st_mtime_ns
+        assert encoder_jax.embed(stored / "run", text, stored / "vectors")["texts"] == 40
+        assert (stored / "vectors/vectors.npy").stat().st_mtime_ns == written
     data = write_splits(stored / "labelled", "classification")
     with pytest.raises(encoder_jax.UserError, match="trained on every example"):
         encoder_jax.evaluate(stored / "tuned", "classification", data / "train.jsonl")

@@ -13,7 +13,7 @@ from encoder_jax import paths
 from encoder_jax.datasets.reading import Reading
 from encoder_jax.datasets.values import BadRow, as_text, is_blank
 from encoder_jax.errors import UserError
-from encoder_jax.files import limits
+from encoder_jax.files import limits, text
 from encoder_jax.files.reader import by_line, read_records, tables_with_text
 from encoder_jax.files.records import Faults, Record, find_column, simple
 from encoder_jax.files.sources import Data, DataSource
@@ -47,6 +47,15 @@ class Passages:
             raise UserError(f"{self.name} has no {split} split.")
 
     def __iter__(self) -> Iterator[Passage]:
+        try:
+            yield from self._read()
+        except UserError as error:
+            if len({text.suffix(paths.Path(part.name)) for part in self._parts}) == 1:
+                raise
+            hint = f"To read only one kind of file, give a glob, such as '{self.name}/**/*.md'."
+            raise UserError(f"{error}\n{hint}") from None
+
+    def _read(self) -> Iterator[Passage]:
         for part in self._parts:
             inside, faults = _printable(self._source.inside(part)), Faults()
             whole = inside and not self._source.declared

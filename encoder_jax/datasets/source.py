@@ -26,10 +26,10 @@ REPORTED = ("dev", "test", "eval")  # In order of preference.
 
 def find_split(source: DataSource, task: TaskSpec, split: str) -> Sequence[Part]:
     """Its parts, or none."""
-    if not source.has_splits:
-        return []
     if task.kind == "minimal_pair" and not source.declared:  # A file for each paradigm.
         return source.parts if split == "test" else []
+    if not source.has_splits:
+        return []
     archive = source.groups.get("RACE.tar.gz", []) if task.name == "race" else []
     return source.split(split, task.files.get(split, "")) or archive
 
@@ -72,7 +72,7 @@ class LabelledSource:
 
     def read(self, split: str | None = None) -> Dataset:
         parts = split_parts(self.data, self.task, split)
-        if self.data.has_splits:
+        if self.data.has_splits or self.reported_split():
             split = split or self.reported_split() or "dev"
             size = self.task.sizes.get(split)
         else:  # A file that bears a split's name is compared with its published size.

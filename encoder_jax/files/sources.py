@@ -6,7 +6,6 @@ import functools
 import glob
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Any, TypeAlias
 
 from encoder_jax import paths
 from encoder_jax.errors import UserError
-from encoder_jax.files import text
+from encoder_jax.files import limits, text
 from encoder_jax.files.declared import declared_splits
 from encoder_jax.files.memory import Rows, from_python
 from encoder_jax.files.reader import FORMATS, Part, report_left_out
@@ -59,7 +58,10 @@ class DataSource:
     def _standard_input(self) -> str:
         """It is kept in a file, since a reader may start again."""
         self._spool = tempfile.NamedTemporaryFile(prefix="standard-input-")  # noqa: SIM115
-        shutil.copyfileobj(sys.stdin.buffer, self._spool)
+        while block := sys.stdin.buffer.read(2**20):
+            self._spool.write(block)
+            size = self._spool.tell()
+            limits.require_within(size, limits.MAX_FILE_BYTES, "bytes", "Standard input")
         self._spool.flush()
         self.name = "standard input"
         return self._spool.name

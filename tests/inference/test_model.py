@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import encoder_jax
-from encoder_jax import Model, UserError
+from encoder_jax import Model, Reading, UserError
 from encoder_jax.cli import predict
-from encoder_jax.datasets.prompts import read_prompts
 from encoder_jax.hub.pretrained import Pretrained
 from encoder_jax.inference.predicting import predictions
 from encoder_jax.inference.runner import plan_batches
@@ -84,8 +83,8 @@ def test_habits_from_other_libraries_get_a_clear_error(trained):
     model = encoder_jax.load(trained())
     with pytest.raises(UserError, match="call `embed"):
         model.encode(["a cat"])
-    with pytest.raises(UserError, match="path of a file or folder, not a list"):
-        encoder_jax.evaluate(model, "classification", [("a cat", "yes")])
+    with pytest.raises(UserError, match="The columns are '1', '2'"):
+        encoder_jax.evaluate(make("classification"), "classification", [("a cat", "yes")])
 
 
 def test_layers_and_empty_input():
@@ -198,7 +197,7 @@ def test_the_encoder_trains_inside_a_larger_flax_model():
 def test_predict_runs_whichever_head_there_is(tmp_path, head, fields, key):
     text = " The quiet owl hoots in the café. " * 9
     (tmp_path / "in.jsonl").write_text(json.dumps({"Text": text} | fields))
-    (result,) = predictions(make(head), read_prompts(str(tmp_path / "in.jsonl")))
+    (result,) = encoder_jax.predict(make(head), tmp_path / "in.jsonl")
     assert result[key] and predict.describe(json.loads(json.dumps(result)))
     if key == "label":
         assert sum(result["scores"].values()) == pytest.approx(1) and result["score"] == max(
@@ -215,21 +214,20 @@ def test_predict_reads_a_spreadsheet_and_prints_a_line_for_each_row(tmp_path):
     sheet.write_text(
         'Export;March;\nNr;Äußerung;Antwort\n1;"the\ncat";a\n2;the\tdog;b\n', "utf-8-sig"
     )
-    prompts = read_prompts(str(sheet), ["äußerung", "Antwort"])
-    assert prompts == [
-        {"text": "the\ncat", "text_pair": "a"},
-        {"text": "the\tdog", "text_pair": "b"},
-    ]
-    lines = map(predict.describe, predictions(make("classification"), prompts))
+    model = make("classification")
+    results = encoder_jax.predict(model, sheet, reading=Reading(["äußerung", "Antwort"]))
+    inputs = [(own["id"], own["text"], own["text_pair"]) for own in results]
+    assert inputs == [(1, "the\ncat", "a"), (2, "the\tdog", "b")]
+    lines = map(predict.describe, results)
     assert [line.split("\t")[2:] for line in lines] == [["the cat"], ["the dog"]]
-    with pytest.raises(UserError, match=r"line 2 has no field 'text'.*--text-column"):
-        read_prompts(str(sheet))
+    with pytest.raises(UserError, match=r"(?s)no column is plainly the text.*--text-column"):
+        encoder_jax.predict(model, sheet)
 
 
 def test_standard_input_has_a_limit(monkeypatch):
-    monkeypatch.setattr("encoder_jax.files.text.MAX_FILE_CHARACTERS", 20)
+    monkeypatch.setattr("encoder_jax.files.limits.MAX_FILE_BYTES", 20)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"query": "a cat"}')))
-    assert read_prompts("-") == [{"text": "a cat"}]
+    assert encoder_jax.predict(make("classification"), "-")[0]["text"] == "a cat"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a cat\n" * 4)))
     with pytest.raises(UserError, match="Standard input is over the limit"):
-        read_prompts("-")
+        encoder_jax.predict(make("classification"), "-")

@@ -70,12 +70,13 @@ def _members(name, thing):
     found = {name: word}
     if inspect.isclass(thing):
         for own in (cls for cls in thing.__mro__[::-1] if cls.__module__.startswith("encoder_jax")):
-            for member, value in vars(own).items():
+            fields = dict.fromkeys(getattr(own, "__dataclass_fields__", ()))
+            for member, value in (fields | vars(own)).items():
                 if not member.startswith("_"):
                     found |= _members(f"{name}.{member}", value)
     if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         for place, given in enumerate(inspect.signature(thing).parameters.values()):
-            where = "keyword" if given.kind == given.KEYWORD_ONLY else place
+            where = "keyword" if given.kind >= given.KEYWORD_ONLY else place
             found[f"{name}({where}: {given.name})"] = word
     return {key: own for key, own in found.items() if not re.search(INTERNAL, key)}
 

@@ -368,7 +368,7 @@ planned = phases.nominal_phases(config, 99)
 print(json.dumps({
     "files": [encoder_jax.__file__, str(encoder_jax.config.presets.FOLDER)]
     + [sys.modules[type(phase.objective).__module__].__file__ for phase in planned]
-    + [os.path.abspath(given.data.split(":")[1]), os.path.abspath("extra/words.txt")],
+    + [os.path.abspath(given.data[0].split(":")[1]), os.path.abspath("extra/words.txt")],
     "texts": [given.workdir, config.objective.options["note"], os.environ["NOTE"]],
 }))
 """
@@ -493,11 +493,11 @@ def test_an_installed_wheel_ships_the_same_files_as_a_checkout(tmp_path):
     from encoder_jax.config import presets
     from encoder_jax.tpu.launch import bundle
 
-    package = Path(bundle.__file__).parents[1]
+    package = Path(bundle.__file__).parents[2]
     for source, name in (package, "encoder_jax"), (presets.FOLDER, "encoder_jax/configs"):
         shutil.copytree(source, tmp_path / name, dirs_exist_ok=True)
     code = (
-        "import io, tarfile; from encoder_jax.tpu import bundle; print(bundle.__file__);"
+        "import io, tarfile; from encoder_jax.tpu.launch import bundle; print(bundle.__file__);"
         "print(*tarfile.open(fileobj=io.BytesIO(bundle.pack(bundle.Job(()), None))).getnames())"
     )
     listings = [
