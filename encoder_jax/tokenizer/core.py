@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +24,8 @@ SPELLINGS = {
     "mask": ("[MASK]", "<mask>"),
 }
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")
+_ALL_BUT_AN_ALPHABET = r"[^\s\x{"  # How the pattern in `learning.py` begins.
+_chain = itertools.chain.from_iterable
 STRETCH = 2**19  # Characters. A longer text is encoded in parts.
 _SPACE, _STOP = re.compile(r"(?<=\w) (?=\w)"), re.compile(rf"[\n{''.join(_SENTENCE_ENDS)}]")
 
@@ -159,13 +162,36 @@ class Tokenizer:
         """Each text's ids, word starts and `lost` count. A `[MASK]` in it stays ordinary text."""
         encoded: list[list[tuple[np.ndarray, np.ndarray, int]]] = [[] for _ in texts]
         for owners, parts in self.stretches(texts):
-            encodings = self._literal.encode_batch(parts, add_special_tokens=False)
-            for owner, text, encoding in zip(owners, parts, encodings, strict=True):
-                ids = np.array(encoding.ids, np.uint32)
-                changes = np.diff(np.array(encoding.word_ids, np.int32), prepend=-1) != 0
-                starts = self._opens_word[ids] | changes
-                encoded[owner].append((ids, starts, self.lost(text, encoding, ids)))
+            for owner, found in zip(owners, self._encode_batch(parts), strict=True):
+                encoded[owner].append(found)
         return [own[0] if len(own) == 1 else _joined(own) for own in encoded]
+
+    def _encode_batch(self, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+        """NumPy is called once for all the texts, since a call costs as much as a short text."""
+        fast = self._ids_tell_all
+        encode = self._literal.encode_batch_fast if fast else self._literal.encode_batch
+        encodings = encode(texts, add_special_tokens=False)
+        borders = [0, *itertools.accumulate(map(len, encodings))]
+        ids = np.fromiter(_chain(own.ids for own in encodings), np.uint32, borders[-1])
+        if fast:
+            starts = self.word_starts(ids)
+        else:
+            words = np.fromiter(_chain(own.word_ids for own in encodings), np.int32, borders[-1])
+            starts = self._opens_word[ids] | (np.diff(words, prepend=-1) != 0)
+        starts[[border for border in borders if border < len(ids)]] = True
+        unknown = np.diff(np.searchsorted(np.flatnonzero(ids == self.id("unk")), borders)).tolist()
+        for index, (start, stop) in enumerate(itertools.pairwise(borders)):
+            if (lost := unknown[index]) and not fast:
+                lost = self.lost(texts[index], encodings[index], ids[start:stop])
+            yield ids[start:stop], starts[start:stop], lost
+
+    @functools.cached_property
+    def _ids_tell_all(self) -> bool:
+        """In a WordPiece that we learned, ## marks the words, and [UNK] is always one character."""
+        spec = json.loads(self.backend.to_str())
+        first, *_ = (spec["pre_tokenizer"] or {}).get("pretokenizers") or [{}]
+        isolates = first.get("pattern", {}).get("Regex", "").startswith(_ALL_BUT_AN_ALPHABET)
+        return spec["model"]["type"] == "WordPiece" and isolates
 
     def stretches(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[str]]]:
         """Batches to encode, in which long texts are divided, with the index of each part's text.

@@ -97,3 +97,14 @@ def test_bad_tokenizer_files(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         load_tokenizer(tmp_path / name)
+
+
+def test_a_learned_wordpiece_needs_no_offsets_to_find_words_and_losses():
+    tokenizer = train_tokenizer(documents(50), TokenizerConfig.of(vocab_size=100))
+    texts = ["", "the c☃t, ##s unbelievably 日本", "", "a" * 150 + " [MASK]", "☃", *documents(5)]
+    assert tokenizer._ids_tell_all
+    quick = tokenizer.encode_documents(texts)
+    tokenizer._ids_tell_all = False
+    for ours, theirs in zip(quick, tokenizer.encode_documents(texts), strict=True):
+        assert all(map(np.array_equal, ours, theirs))
+    assert quick[4][2] == 1
