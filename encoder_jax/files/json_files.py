@@ -13,13 +13,13 @@ from encoder_jax.files.records import Options, Record
 def read_json(path: paths.Path, options: Options) -> Iterator[Record]:
     if _is_one_value(path, options):
         whole = parse_json(text.read_whole(path, encoding=options.encoding), str(path))
-        for number, item in enumerate(_items(whole), 1):
+        for number, item in enumerate(_items(whole, options), 1):
             yield _record(f"{path}, item {number}", item)
         return
     for number, line in text.lines(path, options.encoding):
         if line.strip():
             where = f"{path}, line {number}"
-            items = _items(parse_json(line, where))
+            items = _items(parse_json(line, where), options)
             for place, item in enumerate(items, 1):
                 yield _record(f"{where}, item {place}" if len(items) > 1 else where, item)
 
@@ -34,12 +34,12 @@ def _is_one_value(path: paths.Path, options: Options) -> bool:
     return first[0] == "[" or first == "{" or unfinished
 
 
-def _items(value: Any) -> list[Any]:
+def _items(value: Any, options: Options) -> list[Any]:
     """Takes the records out of an array, out of {"data": [...]}, or out of pandas's columns."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if isinstance(data := value.get("data"), list) and data and isinstance(data[0], dict):
-        return [value] if "text" in value else data
+        return [value] if options.count_expected(value.keys() - {"id"}) else data
     first = next(iter(value.values()), None)
     if (
         type(first) is dict

@@ -46,7 +46,7 @@ def read_records(part: Part, options: Options, faults: Faults) -> Iterator[Recor
 
 
 def format_of(path: paths.Path, options: Options) -> str:
-    """By its suffix. A text file may yet hold JSON, or a table under a header with tabs."""
+    """By its suffix. A text file may yet hold JSON, or a table under a header."""
     if (kind := FORMATS.get(text.suffix(path), "text")) != "text":
         return kind
     with text.open_bytes(path) as file:
@@ -55,9 +55,21 @@ def format_of(path: paths.Path, options: Options) -> str:
         keys = re.findall(r'"([^"]+)"\s*:', head)
         is_prose = options.prose and text.suffix(path) in FORMATS
         return "text" if is_prose and not options.count_expected(keys) else "json"
-    top = itertools.islice(filter(None, head.splitlines()), delimited.TOP_ROWS)
-    has_header = any("\t" in line and options.count_expected(line.split("\t")) for line in top)
-    return "delimited" if has_header or options.header is not None else "text"
+    is_table = options.header is not None or _has_a_header(head.splitlines()[:20], options)
+    return "delimited" if is_table else "text"
+
+
+def _has_a_header(lines: list[str], options: Options) -> bool:
+    """Prose may hold a column's name too, but seldom above lines that are all divided alike."""
+    lines = list(filter(str.strip, lines))
+    for (index, line), separator in itertools.product(
+        enumerate(lines[: delimited.TOP_ROWS]), "\t,;"
+    ):
+        named = options.count_expected(line.split(separator)) >= (1 if separator == "\t" else 2)
+        divided = [separator in own for own in lines[index:]]
+        if named and divided[0] and sum(divided) > len(divided) * 2 / 3:
+            return True
+    return False
 
 
 def by_line(lines: text.Lines, name: str) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""How a study scores a model. `data` is a path inside `--benchmarks`, or tfds:NAME."""
+"""How a study scores a model. `data` is a path inside `--benchmarks`, or a tfds: or hf:// name."""
 
 import abc
 import dataclasses
@@ -70,7 +70,7 @@ class _OnBenchmark(Evaluation):
     def source(self, benchmarks: str | None, kinds: tuple[str, ...]) -> LabelledSource:
         task, name = find_task(self.task), type(self).__name__
         require(task.kind in kinds, f"{name}'s task", self.task, f"of a kind in {', '.join(kinds)}")
-        if self.data.startswith("tfds:"):
+        if self.data.startswith(("tfds:", "hf://")):
             return LabelledSource(task, self.data)
         if not benchmarks:
             raise UserError(f"Give --benchmarks, the folder that holds {self.data}.")

@@ -305,3 +305,19 @@ def test_a_long_text_has_the_same_tokens_in_parts(monkeypatch, kind):
     assert len(list(tokenizer.borders(texts[1]))) > 10
     for ours, theirs in zip(tokenizer.encode_documents(texts), whole, strict=True):
         assert all(map(np.array_equal, ours, theirs))
+
+
+def test_a_text_file_is_a_table_only_if_it_is_laid_out_as_one(tmp_path):
+    def texts(content):
+        (tmp_path / "a.txt").write_text(content)
+        return [passage.text for passage in Passages(tmp_path / "a.txt")]
+
+    assert texts("text\tis here\nand\nhere\n") == ["text\tis here", "and", "here"]
+    assert texts("Text, they said.\nWell, no.\n") == ["Text, they said.", "Well, no."]
+    assert texts("id,text\n1,a\n2,b\n") == texts("text\tyear\na\t1\nb\t2\n") == ["a", "b"]
+
+
+def test_a_record_may_have_a_field_called_data(tmp_path):
+    row = {"sentence": "a", "label": 1, "data": [{"sentence": "b", "label": 2}]}
+    assert contents(write(tmp_path / "a.jsonl", [row])) == [(("a",), "1")]
+    assert contents(write(tmp_path / "a.json", [{"data": row["data"]}])) == [(("b",), "2")]
