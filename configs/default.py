@@ -70,8 +70,10 @@ def get_config() -> ConfigDict:
     optimizer = config.optimizer = ConfigDict()
     optimizer.name = "adamw"  # muon: Muon for the blocks' matrices, AdamW for the rest.
     optimizer.learning_rate = 1e-4
-    optimizer.schedule = "linear"  # After warm-up: linear, cosine, wsd (flat, then 1 - sqrt).
+    optimizer.schedule = "linear"  # After warm-up: linear, cosine, wsd (flat, then 1 - sqrt),
+    # or constant, for a run from which `--resume-from` will branch.
     optimizer.warmup = 0.01  # A share of the steps.
+    optimizer.warmup_steps = 0  # If set, instead of that share.
     optimizer.decay = 0.2  # The share of the steps over which wsd falls.
     optimizer.final_share = 0.0  # Where the schedule ends, relative to the peak.
     optimizer.beta1 = 0.9
@@ -105,6 +107,7 @@ def get_config() -> ConfigDict:
     config.checkpoint_every = 10_000  # Steps. 0 turns this trigger off, as for those below.
     config.checkpoint_minutes = 15.0
     config.keep_checkpoints = 2  # 0 keeps all.
+    config.milestones = ()  # Steps that are saved and always kept, such as (1000, 5000).
     config.log_every = 100
     config.eval_every = 5_000  # The end of each phase is always evaluated.
     config.eval_rows = 4096  # The most held-out rows in an evaluation. 0 turns it off.

@@ -26,8 +26,15 @@ class _PatientBar(tqdm.tqdm):
         return time.monotonic() > self._due and super().display(*arguments, **options)
 
 
+def split_version(name: paths.PathLike) -> tuple[str, str]:
+    """RUN@STEP or NAME@REVISION, in two. A folder whose own name has an @ stays whole."""
+    base, _, version = str(name).rpartition("@")
+    return (base, version) if base and not paths.resolve(name).exists() else (str(name), "")
+
+
 def is_hub_name(name: str) -> bool:
     """Whether it could name a repository, and names no local file or folder."""
+    name, _ = split_version(name)
     plain = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
     is_file = name.endswith((".json", ".txt", ".model"))
     return bool(plain) and not is_file and not paths.resolve(name).exists()
@@ -35,8 +42,9 @@ def is_hub_name(name: str) -> bool:
 
 def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
     """A path that exists, or else the download of the hub repository of that name."""
-    if not is_hub_name(name := str(name)):
-        return paths.existing(name)
+    base, version = split_version(name)
+    if not is_hub_name(base):
+        return paths.existing(base if version.isdecimal() else name)
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -44,7 +52,8 @@ def locate(name: paths.PathLike, *, weights: bool) -> paths.Path:
     try:
         return paths.Path(
             huggingface_hub.snapshot_download(
-                name,
+                base,
+                revision=version or None,
                 allow_patterns=patterns,
                 ignore_patterns=_OTHER_FOLDERS,
                 tqdm_class=_PatientBar,

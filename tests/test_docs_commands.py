@@ -76,7 +76,9 @@ def small(command, model):
         elif name == "launch":
             words[index] = value.replace("BUCKET", "my-bucket")
         else:
-            words[index] = value.removeprefix("gs://")
+            words[index] = re.sub(
+                r"(@|milestones=\[)[\d,]+", r"\g<1>1", value.removeprefix("gs://")
+            )
     return [name, *words, *SHORT.get(name, [])]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -55,9 +55,9 @@ def read_progress(folder: paths.Path, step: int) -> dict[str, Any]:
     return paths.read_json(folder / str(step) / "progress" / "metadata")
 
 
-def read_params(folder: paths.Path, step: int) -> Params:
-    """The weights as NumPy arrays, without the optimizer's state."""
-    path = folder / str(step) / "params"
+def read_params(folder: paths.Path, step: int, item: str = "params") -> Params:
+    """The weights, or the state of the "optimizer", as NumPy arrays by name."""
+    path = folder / str(step) / item
     with _reading(path), ocp.PyTreeCheckpointer() as checkpointer:
         stored = checkpointer.handler.metadata(path).tree
         arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
@@ -97,12 +97,17 @@ def _set_aside_unmarked(folder: paths.Path) -> None:
 class Checkpoints:
     """Saves in the background. Every host must make the same calls."""
 
-    def __init__(self, folder: paths.Path, keep: int):
+    def __init__(self, folder: paths.Path, keep: int, milestones: Sequence[int] = ()):
         self.folder = folder
         if jax.process_index() == 0:
             _set_aside_unmarked(folder)
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=checkpoint_managers.LatestN(keep or None),
+            preservation_policy=checkpoint_managers.AnyPreservationPolicy(
+                [
+                    checkpoint_managers.LatestN(keep or None),
+                    checkpoint_managers.CustomSteps(list(milestones)),
+                ]
+            ),
             cleanup_tmp_directories=True,
         )
         self._manager = ocp.CheckpointManager(folder, options=options)

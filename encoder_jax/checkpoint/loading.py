@@ -1,4 +1,4 @@
-"""Opens what `--model` names: a run folder, a Hugging Face folder or a hub name."""
+"""Opens what `--model` names: a run folder or RUN@STEP, a Hugging Face folder or a hub name."""
 
 import dataclasses
 from typing import Any
@@ -14,7 +14,12 @@ from encoder_jax.tokenizer.loading import load_tokenizer
 
 def origin_name(model: paths.PathLike) -> str:
     """A hub name as it is, and a path in full."""
-    return str(paths.resolve(model)) if paths.resolve(model).exists() else str(model)
+    base, step = downloads.split_version(model)
+    return (
+        f"{paths.resolve(base)}{'@' * bool(step)}{step}"
+        if paths.resolve(base).exists()
+        else str(model)
+    )
 
 
 def open_model(name: paths.PathLike) -> Pretrained:
@@ -26,13 +31,34 @@ def open_model(name: paths.PathLike) -> Pretrained:
         raise UserError(
             f"{name} is not a run folder or a Hugging Face folder: it has no config.json."
         )
+    step = "" if downloads.is_hub_name(str(name)) else downloads.split_version(name)[1]
     if "format_version" in paths.read_json(folder / "config.json"):
-        return open_run(folder)
+        return _open_step(folder, int(step)) if step else open_run(folder)
+    if step:
+        raise UserError(f"{folder} is not a run folder, so it has no step {step}.")
     from encoder_jax.hub.importing import check_folder, import_model
 
     tokenizer = check_folder(folder, str(name))  # Before the weights are downloaded.
     model = import_model(downloads.locate(name, weights=True), str(name), tokenizer)
     return dataclasses.replace(model, hub_name=str(name) * downloads.is_hub_name(str(name)))
+
+
+def _open_step(path: paths.Path, step: int) -> Pretrained:
+    from encoder_jax.checkpoint import checkpoints
+    from encoder_jax.checkpoint.run_folder import RunFolder
+
+    folder = RunFolder(path)
+    if step not in (steps := checkpoints.complete_steps(folder.checkpoints)):
+        kept = ", ".join(map(str, steps)) or "none"
+        raise UserError(
+            f"{path} has no checkpoint of step {step}. It has {kept}. A run keeps its latest "
+            "checkpoints, and the steps in `milestones`."
+        )
+    # The scores and the threshold in a result are those of the step that it chose.
+    result = folder.result()
+    result = result if result and result["chosen"]["step"] == step else None
+    model = open_run(path, result["chosen"] if result else {"step": step})
+    return dataclasses.replace(model, name=f"{path}@{step}", facts=model.facts | {"result": result})
 
 
 def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrained:
@@ -45,7 +71,7 @@ def open_run(path: paths.Path, chosen: dict[str, Any] | None = None) -> Pretrain
     record, steps = folder.record(), checkpoints.complete_steps(folder.checkpoints)
     if not record or not steps:
         raise UserError(f"The run in {path} has no checkpoint yet.")
-    if steps[-1] < record["steps"]:
+    if steps[-1] < record["steps"] and not chosen:
         log.warning(
             "The run in %s is unfinished: using step %d of %d.", path, steps[-1], record["steps"]
         )

@@ -19,7 +19,7 @@ FORMAT, RESULT_FORMAT, FORMAT_VERSION = "encoder_jax run", "encoder_jax result",
 # These change the speed or the reports, not what is learned.
 MAY_CHANGE = (
     *("mesh.", "microbatch_tokens", "tpu", "model.remat", "model.attention"),
-    *("checkpoint_", "keep_checkpoints", "log_every", "eval_", "profile_steps"),
+    *("checkpoint_", "keep_checkpoints", "milestones", "log_every", "eval_", "profile_steps"),
 )
 # Data and tokenizer are compared by content, not by name.
 _DERIVED = ("model.vocab_size", "model.causal", "tokenizer.name")

@@ -83,7 +83,7 @@ def add_model(parser: argparse.ArgumentParser, purpose: str = "", required: bool
         "--model",
         required=required,
         metavar="M",
-        help=f"a run folder, Hugging Face folder or hub name{purpose}",
+        help=f"a run folder or RUN@STEP, a Hugging Face folder, or a hub NAME[@REVISION]{purpose}",
     )
 
 
@@ -147,13 +147,13 @@ def refuse_unused_overrides(flags: argparse.Namespace, config: "RunConfig") -> N
     from encoder_jax.training.continuing import SET_BY_CONFIG
 
     model, stored = (
-        getattr(flags, "model", None),
+        getattr(flags, "model", None) or getattr(flags, "resume_from", None),
         next(filter(is_store, flags.data), None),
     )
     for key in flags.overrides:
         section, _, name = key.partition(".")
         if model and (section == "tokenizer" or (section == "model" and name not in SET_BY_CONFIG)):
-            raise UserError(f"{key} has no effect, because it comes from --model {model}.")
+            raise UserError(f"{key} has no effect, because it comes from {model}.")
         if stored and section in ("tokenizer", "data"):
             raise UserError(
                 f"{key} has no effect, because {stored} is already tokenized. Pass it to `prepare`."

@@ -16,6 +16,7 @@ COMMANDS = (
     "pretrain",
     "prepare",
     "inspect",
+    "compare",
     "finetune",
     "evaluate",
     "audit",
@@ -32,7 +33,17 @@ COMMANDS = (
 )
 
 
-_INPUTS = {"data", "eval_data", "train_data", "input", "corpus", "index", "model", "reranker"}
+_INPUTS = {
+    "data",
+    "eval_data",
+    "train_data",
+    "input",
+    "corpus",
+    "index",
+    "model",
+    "reranker",
+    "resume_from",
+}
 
 
 class _Once(argparse.Action):

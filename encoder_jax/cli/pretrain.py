@@ -17,6 +17,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--workdir", required=True, metavar="DIR", help="the run folder, local or gs://"
     )
     shared.add_model(parser, ", to continue pretraining from", required=False)
+    parser.add_argument(
+        "--resume-from",
+        metavar="RUN@STEP",
+        help="branch from a checkpoint, with its optimizer state and its place in the data",
+    )
     shared.add_cache(parser)
     shared.add_hosts(parser)
 
@@ -36,6 +41,7 @@ def run(flags: argparse.Namespace) -> None:
         flags.workdir,
         tokenizer=flags.tokenizer,
         model=flags.model,
+        resume_from=flags.resume_from,
         cache=flags.cache,
     )
     if leads:

@@ -20,8 +20,9 @@ _PHASE_KEYS = ("seq_len", "batch_size", "optimizer.learning_rate", "objective.")
 class OptimizerConfig:
     name: Literal["adamw", "muon"]
     learning_rate: float
-    schedule: Literal["linear", "cosine", "wsd"]
+    schedule: Literal["linear", "cosine", "wsd", "constant"]
     warmup: float
+    warmup_steps: int
     decay: float
     final_share: float
     beta1: float
@@ -32,7 +33,7 @@ class OptimizerConfig:
 
     def __post_init__(self) -> None:
         fractions(self, "optimizer.", "warmup", "decay", "final_share")
-        at_least(0, self, "optimizer.", "learning_rate", "weight_decay", "clip")
+        at_least(0, self, "optimizer.", "learning_rate", "weight_decay", "clip", "warmup_steps")
         require(self.eps > 0, "optimizer.eps", self.eps, "above 0")
         for name in "beta1", "beta2":
             require(
@@ -41,7 +42,7 @@ class OptimizerConfig:
                 getattr(self, name),
                 "from 0 to below 1",
             )
-        if self.schedule == "wsd":
+        if self.schedule == "wsd" and not self.warmup_steps:
             total = self.warmup + self.decay
             require(total <= 1, "optimizer.warmup + optimizer.decay", total, "at most 1")
 
@@ -71,6 +72,7 @@ class LoopConfig:
     checkpoint_every: int
     checkpoint_minutes: float
     keep_checkpoints: int
+    milestones: tuple[int, ...]
     log_every: int
     eval_every: int
     profile_steps: int
@@ -79,6 +81,7 @@ class LoopConfig:
         at_least(0, self, "", "microbatch_tokens", "log_every", "eval_every", "profile_steps")
         at_least(0, self, "", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints")
         at_least(1, self, "", "batch_size")
+        require(min(self.milestones, default=1) > 0, "milestones", self.milestones, "steps from 1")
         require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1:,}")
 
 

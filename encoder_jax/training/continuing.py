@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from encoder_jax import paths, validation
+from encoder_jax import downloads, paths, validation
 from encoder_jax.checkpoint import checkpoints
 from encoder_jax.checkpoint.loading import open_model, origin_name
 from encoder_jax.checkpoint.run_folder import RunFolder, is_tuned
+from encoder_jax.config import presets
 from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import UserError
@@ -27,6 +28,8 @@ SET_BY_CONFIG = ("dropout", "dtype", "remat", "attention")
 class Origin:
     """What `--model` names, if anything."""
 
+    flag = "--model"
+
     def __init__(self, given: paths.PathLike | None):
         self._given, self.name = given, origin_name(given) if given else None
 
@@ -38,7 +41,7 @@ class Origin:
         """For the run's record. Refuses to resume one that began from another model."""
         before = record["run"] if record else {}
         if record and before["origin"] != self.name:
-            folder.refuse_if([f"--model was {before['origin']} and is now {self.name}"])
+            folder.refuse_if([f"{self.flag} was {before['origin']} and is now {self.name}"])
         if not self.name:
             return {"origin": None}
         try:
@@ -57,9 +60,7 @@ class Origin:
         if facts.get("history"):
             history = History.of(facts["history"])
         elif self._pretrained_here and facts["run"]["data"]["fingerprint"] == store.fingerprint:
-            names = (field.name for field in dataclasses.fields(RunConfig))
-            earlier = validation.build(RunConfig, {name: facts[name] for name in names})
-            history = History.at_start(facts).after(earlier, store, facts["progress"]["step"])
+            history = History.at_start(facts).after(self.config, store, facts["progress"]["step"])
         seed = int(paths.fingerprint([config.seed, self.model.fingerprint])[:8], 16)
         return history.ready_for(config, store, seed)
 
@@ -69,10 +70,25 @@ class Origin:
             return {}
         base, trained = self.model, {}
         if self._pretrained_here:  # It has the modules that only training needs, too.
-            folder = RunFolder(base.name).checkpoints
-            trained = checkpoints.read_params(folder, base.facts["progress"]["step"])
+            trained = checkpoints.read_params(
+                self.folder.checkpoints, base.facts["progress"]["step"]
+            )
         del self.model
         return _inherited_weights(base, trained, objective)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(downloads.split_version(self._given or "")[0])
+
+    @property
+    def config(self) -> RunConfig:
+        """Of the run that pretrained it."""
+        names = {field.name for field in dataclasses.fields(RunConfig)}
+        stored = {key: own for key, own in self.model.facts.items() if key in names}
+        stored |= {"tokens": 0.0, "flops": 0.0}  # Its budget is known in steps.
+        defaults = presets.with_defaults({})
+        defaults["model"] = stored.pop("model")
+        return validation.build(RunConfig, presets.changed(defaults, validation.flatten(stored)))
 
     @property
     def _pretrained_here(self) -> bool:

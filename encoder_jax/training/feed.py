@@ -1,7 +1,7 @@
 """Feeds a pretraining run from its store, so that no phase or later run repeats what was read."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,13 @@ class History:
 
     steps: int = 0
     positions: dict[str, Position] = dataclasses.field(default_factory=dict)  # By store.
+    first_step: int = 0  # The step of this run from which `positions` count: 0 but in a branch.
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "History":
         positions = stored["positions"].items()
-        return cls(
-            stored["steps"], {key: validation.build(Position, own) for key, own in positions}
-        )
+        built = {key: validation.build(Position, own) for key, own in positions}
+        return cls(stored["steps"], built, stored.get("first_step", 0))
 
     @classmethod
     def at_start(cls, record: dict[str, Any]) -> "History":
@@ -44,12 +44,13 @@ class History:
         ):
             return self
         new = Position.start(seed, max(layout.block_size() for layout in layouts))
-        return History(self.steps, known | {store.fingerprint: new})
+        return dataclasses.replace(self, positions=known | {store.fingerprint: new})
 
     def after(self, config: RunConfig, store: TokenStore, step: int) -> "History":
         """Once a run that began here has reached `step`."""
         position = self.positions[store.fingerprint]
         for start, stop, own in _phases(config):
+            start, stop = max(start, self.first_step), max(stop, self.first_step)
             if steps := min(max(0, step - start), _fresh_steps(stop - start, own) or stop - start):
                 position = _layout(own, store).after(position, steps)
         return History(self.steps + step, self.positions | {store.fingerprint: position})
@@ -62,15 +63,17 @@ class CorpusFeed:
     history: History  # At the start of the run.
     _held_out: dict[Any, list[Batch]] = dataclasses.field(default_factory=dict)
 
-    def training(self, phase: Phase, rows: np.ndarray | None = None) -> Loader:
+    def training(self, phase: Phase, rows: np.ndarray | None = None) -> Callable[[int], Batch]:
+        skipped = max(0, self.history.first_step - phase.start)
         before = self.history.after(self.config, self.store, phase.start)
-        return Loader(
+        loader = Loader(
             _layout(phase.config, self.store),
             before.positions[self.store.fingerprint],
             phase.objective.vocabulary,
             rows,
-            _fresh_steps(phase.steps, phase.config),
+            _fresh_steps(phase.steps - skipped, phase.config),
         )
+        return lambda step: loader(step - skipped)
 
     def held_out(self, phase: Phase, rows: np.ndarray | None = None) -> Iterable[Batch]:
         """Read once and kept: they are the same at every evaluation."""
@@ -83,6 +86,25 @@ class CorpusFeed:
 
     def notes(self, step: int) -> dict[str, Any]:
         return {"history": dataclasses.asdict(self.history.after(self.config, self.store, step))}
+
+
+def reads_alike(first: RunConfig, second: RunConfig, steps: int) -> bool:
+    """Whether the first `steps` batches of two runs take the same parts of a store."""
+
+    def reads(config: RunConfig) -> list[Any]:
+        return [
+            (
+                start,
+                own.seq_len,
+                own.batch_size,
+                own.objective.pairs,
+                _fresh_steps(stop - start, own),
+            )
+            for start, stop, own in _phases(config)
+            if start < steps
+        ]
+
+    return reads(first) == reads(second)
 
 
 def _layout(config: RunConfig, store: TokenStore) -> Layout:

@@ -23,7 +23,7 @@ from encoder_jax.objectives import Term
 from encoder_jax.runtime import current_hosts, log, progress_bar
 from encoder_jax.training import hardware
 from encoder_jax.training.interrupts import Interrupted, Interrupts, StopRequest
-from encoder_jax.training.mesh import local_rows, put_rows
+from encoder_jax.training.mesh import local_rows, put_rows, put_whole
 from encoder_jax.training.metrics import MetricWriter, Progress, add_terms, means
 from encoder_jax.training.optimizer import learning_rate
 from encoder_jax.training.phases import Stage
@@ -50,10 +50,12 @@ def train(
     mesh: Mesh,
     initial: Callable[[], Params],
     notes: Callable[[int], dict[str, Any]] = lambda step: {},
+    branch: Callable[[], tuple[Params, Progress]] | None = None,
 ) -> dict[str, Any]:
     """Trains from the last checkpoint, or else from `initial`. Returns the last line of metrics.
 
-    `notes` gives anything else that the checkpoint of a step should hold.
+    `notes` gives anything else that the checkpoint of a step should hold. `branch` gives the
+    optimizer's state and the progress with which `initial` was saved, to go on from there.
     """
     steps, config = phases[-1].stop, phases[0].config
     saved = max(checkpoints.complete_steps(folder.checkpoints), default=0)
@@ -62,17 +64,22 @@ def train(
         return next(reversed(read_metrics(folder.path, steps)), {"step": steps})
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(
-            contextlib.closing(Checkpoints(folder.checkpoints, config.keep_checkpoints))
+            contextlib.closing(
+                Checkpoints(folder.checkpoints, config.keep_checkpoints, config.milestones)
+            )
         )
+        moments, progress = branch() if branch and not saved else ({}, Progress())
         # A checkpoint has the shape of the phase that made its last step.
-        phase = next(phase for phase in phases if saved <= phase.stop)
+        phase = next(phase for phase in phases if max(saved, progress.step + 1) <= phase.stop)
         trainer = phase.trainer(mesh)
         if saved:
             log.info("Resuming from step %s.", f"{saved:,}")
             state = store.restore(saved, trainer.shapes, trainer.shardings)
             progress = Progress(**checkpoints.read_progress(folder.checkpoints, saved)["progress"])
         else:
-            state, progress = trainer.initial_state(config.seed, initial()), Progress()
+            state = _with_moments(trainer.initial_state(config.seed, initial()), moments)
+        saved = progress.step
+        del moments
         writer = None
         if current_hosts().leads:
             writer = stack.enter_context(contextlib.closing(MetricWriter(folder.path, saved)))
@@ -87,6 +94,17 @@ def train(
             with jax.set_mesh(mesh):
                 loop.run(later, trainer)
         return loop.last_line
+
+
+def _with_moments(state: State, stored: Params) -> State:
+    """Takes each of the stored moments that fits. The others start afresh."""
+    leaves = [
+        put_whole(stored[name], own.sharding)
+        if name in stored and stored[name].shape == own.shape
+        else own
+        for name, own in by_path(state.optimizer).items()
+    ]
+    return state._replace(optimizer=jax.tree.unflatten(jax.tree.structure(state.optimizer), leaves))
 
 
 def _carry_over(state: State, trainer: Trainer, seed: int) -> State:
@@ -180,7 +198,7 @@ class _Loop:
                 write = _due(done, config.log_every) or evaluate
                 save = (
                     _due(done, config.checkpoint_every)
-                    or done == self.steps
+                    or done in (self.steps, *config.milestones)
                     or request >= StopRequest.SAVE
                 )
                 profiled = done - first == _STEPS_BEFORE_PROFILE + config.profile_steps

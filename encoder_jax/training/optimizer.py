@@ -33,9 +33,13 @@ def create_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
     )
 
 
+def warmup_steps(config: OptimizerConfig, steps: int) -> int:
+    return config.warmup_steps or round(config.warmup * steps)
+
+
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     """The rate of update number `step`, from 0. Neither the first nor the last is wasted on 0."""
-    warmup = round(config.warmup * steps)
+    warmup = warmup_steps(config, steps)
     if step < warmup:
         return config.learning_rate * (step + 1) / warmup
     start = max(warmup, steps - round(config.decay * steps)) if config.schedule == "wsd" else warmup
@@ -43,6 +47,7 @@ def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     shapes = {
         "linear": 1 - done,
         "cosine": (1 + math.cos(math.pi * done)) / 2,
+        "constant": 1.0,
         "wsd": 1 - math.sqrt(done),
     }
     return config.learning_rate * (

@@ -1,6 +1,7 @@
 """From a config and a SOURCE to a trained run folder."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,18 +18,21 @@ from encoder_jax.data.store import TokenStore
 from encoder_jax.errors import UserError
 from encoder_jax.files.sources import Data
 from encoder_jax.model import EncoderConfig, cost
-from encoder_jax.model.network import Blueprint
+from encoder_jax.model.network import Blueprint, Params
 from encoder_jax.runtime import Hosts, log
 from encoder_jax.tokenizer.core import Tokenizer
 from encoder_jax.tokenizer.loading import load_tokenizer
 from encoder_jax.training import baseline, continuing, loop
+from encoder_jax.training.branching import Trunk
 from encoder_jax.training.continuing import Origin
 from encoder_jax.training.feed import CorpusFeed, History
 from encoder_jax.training.mesh import create_mesh
+from encoder_jax.training.optimizer import warmup_steps
 from encoder_jax.training.phases import Phase, nominal_phases, plan_phases, totals
 
 # Faster than a larger one, since more of it stays in the cache.
 _CPU_MICROBATCH = 2048
+_FEW_WARMUP_STEPS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,21 +85,31 @@ def pretrain(
     *,
     tokenizer: paths.PathLike | None = None,
     model: paths.PathLike | None = None,
+    resume_from: paths.PathLike | None = None,
     cache: paths.PathLike | None = None,
 ) -> dict[str, Any]:
     """Does what `encoder-jax pretrain` does, and returns the last line of metrics."""
+    if model and resume_from:
+        raise UserError("Give --model, for its weights, or --resume-from, but not both.")
+    origin, model = Trunk(resume_from) if resume_from else Origin(model), model or resume_from
     if tokenizer and model:
-        raise UserError("--model brings its own tokenizer. Leave out --tokenizer.")
+        raise UserError(f"{origin.flag} brings its own tokenizer. Leave out --tokenizer.")
     config, folder, hosts = RunConfig.of(config), RunFolder(workdir), runtime.current_hosts()
     cache, corpus = folder.use_cache(cache, hosts), Corpus.of(data)
     mesh = create_mesh(config.mesh)
     with folder.claimed(hosts, tuning=False) as record:
-        origin = Origin(model)
         facts = origin.facts(folder, record) | {"objectives": _objectives_code(config)}
+        if record and record["run"].get("is_branch", False) != bool(resume_from):
+            folder.refuse_if([f"it was begun with{'out' * bool(resume_from)} --resume-from"])
+        # The record of a run whose precision and store this one must keep.
+        earlier = record or (origin.record if isinstance(origin, Trunk) else None)
+        if record:  # Leaving a milestone out of a later command must not delete it.
+            kept = sorted({*config.milestones, *record.get("milestones", ())})
+            config = dataclasses.replace(config, milestones=tuple(kept))
         if model:
             shape = record and validation.build(EncoderConfig, record["model"])
             config = continuing.with_shape(config, shape or origin.model.architecture.encoder)
-        config = _for_this_machine(config, record)
+        config = _for_this_machine(config, earlier)
         # Preparation can take hours, so whatever can be refused without it is refused first.
         for phase in nominal_phases(config, config.model.vocab_size):
             phase.passes(mesh)
@@ -105,9 +119,9 @@ def pretrain(
         chosen = _choose_tokenizer(config, corpus.names, tokenizer, folder, record)
         chosen = chosen or (origin.model.tokenizer if model else None)
         fixed = config.model.vocab_size if model else 0, record["steps"] if record else 0
-        whole = bool(record and record["run"].get("whole_documents", True))
+        whole = bool(earlier and earlier["run"].get("whole_documents", True))
         job = plan_job(config, corpus, chosen, cache, hosts, *fixed, whole)
-        facts |= {"whole_documents": whole}
+        facts |= {"whole_documents": whole, "is_branch": bool(resume_from)}
         facts |= {"source": corpus.name, "data": job.store.summary()}
         facts["tokenizer"] = job.tokenizer.fingerprint
         if record:
@@ -118,9 +132,7 @@ def pretrain(
             folder.write(job.config, facts, job.tokenizer)
         _describe(job, mesh)
         phases = [dataclasses.replace(p, steps_before=feed.history.steps) for p in job.phases]
-        line = loop.train(
-            phases, feed, folder, mesh, lambda: origin.take_weights(phases[0].objective), feed.notes
-        )
+        line = _train(phases, feed, folder, mesh, origin)
     last, comparable = job.phases[-1], (objectives.MaskedLM, objectives.CausalLM)
     # Not on a pod, where one host would read every row while the others wait to exit.
     if hosts.count == 1 and "eval/loss" in line and type(last.objective) in comparable:
@@ -130,6 +142,17 @@ def pretrain(
             )
         }
     return line
+
+
+def _train(
+    phases: list[Phase], feed: CorpusFeed, folder: RunFolder, mesh: Any, origin: Origin
+) -> dict[str, Any]:
+    def initial() -> Params:
+        step = origin.record["progress"]["step"] if isinstance(origin, Trunk) else 0
+        return origin.take_weights(next(own for own in phases if step < own.stop).objective)
+
+    branch = functools.partial(origin.state, folder) if isinstance(origin, Trunk) else None
+    return loop.train(phases, feed, folder, mesh, initial, feed.notes, branch)
 
 
 def _objectives_code(config: RunConfig) -> list[str]:
@@ -196,5 +219,12 @@ def _describe(job: Job, mesh: jax.sharding.Mesh) -> None:
         f"Budget: {job.config.steps:,} steps, {tokens:,} tokens "
         f"({tokens / data['train_tokens']:.2f} epochs), {flops:.3g} FLOPs."
     )
+    optimizer, steps = job.config.optimizer, job.config.steps
+    few = warmup_steps(optimizer, steps) < _FEW_WARMUP_STEPS <= steps / 10
+    if few and optimizer.warmup and not optimizer.warmup_steps:
+        log.warning(
+            f"This budget leaves only {warmup_steps(optimizer, steps)} steps of warm-up. To keep "
+            "more, set optimizer.warmup_steps."
+        )
     if not data["validation_tokens"] and job.config.data.holdout:
         log.warning("There is only one short document, so nothing is held out or evaluated.")

@@ -1,0 +1,74 @@
+"""Compares run folders: their curves, and the settings in which they differ."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.checkpoint.run_folder import RunFolder, decisive, read_metrics
+from encoder_jax.errors import UserError
+from encoder_jax.validation import require
+
+_AXES = {"steps": "step", "tokens": "tokens", "flops": "flops"}
+
+Lines = list[dict[str, Any]]
+
+
+def compare(
+    runs: Sequence[paths.PathLike],
+    out: paths.PathLike | None = None,
+    *,
+    x: str = "steps",
+    metrics: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Each setting that differs and each metric's last value, as lists in the order of `runs`."""
+    names, settings, curves = list(map(str, runs)), [], []
+    for name in names:
+        folder = RunFolder(name)
+        if not (record := folder.record()):
+            raise UserError(f"{name} is not a run folder: it has no config.json.")
+        run = record.pop("run")
+        inputs = {"data": run["data"]["fingerprint"][:8], "started from": run.get("origin")}
+        settings.append(decisive(record) | inputs | {"version": run["version"]})
+        curves.append(read_metrics(folder.path, record["steps"]))
+    logged = sorted({key for lines in curves for line in lines for key in line})
+    metrics = metrics or [key for key in ("loss", "eval/loss") if key in logged]
+    for metric in metrics:
+        require(metric in logged, "--metric", metric, f"one of {', '.join(logged)}")
+    if out:
+        _draw(dict(zip(names, curves, strict=True)), x, metrics, out)
+    keys = dict.fromkeys(key for own in settings for key in own if not key.startswith("format"))
+    columns = {key: [own.get(key) for own in settings] for key in keys}
+    return {
+        "runs": names,
+        "settings": {key: own for key, own in columns.items() if own.count(own[0]) < len(own)},
+        "last": {key: [_last(lines, key) for lines in curves] for key in (_AXES[x], *metrics)},
+    }
+
+
+def _last(lines: Lines, key: str) -> Any:
+    return next((line[key] for line in reversed(lines) if key in line), None)
+
+
+def _draw(curves: dict[str, Lines], x: str, metrics: Sequence[str], out: paths.PathLike) -> None:
+    from matplotlib.figure import Figure
+
+    kind = paths.Path(out).suffix.lower().lstrip(".")
+    require(kind in ("png", "svg", "pdf"), "--out", str(out), "a .png, .svg or .pdf file")
+    if not metrics:
+        raise UserError("These runs have logged nothing yet, so there is nothing to draw.")
+    file, content = paths.new_file(out), io.BytesIO()
+    figure = Figure((5.5 * len(metrics), 4), layout="constrained")
+    for metric, panel in zip(
+        metrics, figure.subplots(1, len(metrics), squeeze=False)[0], strict=True
+    ):
+        drawn = []
+        for lines in curves.values():
+            own = [line for line in lines if metric in line]
+            points = ([line[key] for line in own] for key in (_AXES[x], metric))
+            drawn += panel.plot(*points, marker="." if len(own) < 30 else "")
+        panel.set(xlabel=x.replace("flops", "FLOPs"), ylabel=metric)
+        for label in panel.legend(drawn, curves).get_texts():
+            label.set_parse_math(False)  # A folder's name stays text.
+    figure.savefig(content, format=kind, dpi=150)
+    paths.write_atomically(file, content.getvalue())

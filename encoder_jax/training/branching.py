@@ -1,0 +1,62 @@
+"""Starts a run in the middle, from another run's weights, optimizer state and place in the data."""
+
+import dataclasses
+import json
+from typing import Any
+
+from encoder_jax import paths
+from encoder_jax.checkpoint import checkpoints
+from encoder_jax.checkpoint.run_folder import RunFolder, read_metrics
+from encoder_jax.config.pretrain import RunConfig
+from encoder_jax.data.store import TokenStore
+from encoder_jax.errors import UserError
+from encoder_jax.model.network import Params
+from encoder_jax.runtime import current_hosts, log
+from encoder_jax.training.continuing import Origin
+from encoder_jax.training.feed import History, reads_alike
+from encoder_jax.training.metrics import Progress
+from encoder_jax.training.optimizer import learning_rate
+
+
+class Trunk(Origin):
+    """What `--resume-from` names."""
+
+    flag = "--resume-from"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        if not self._pretrained_here:
+            raise UserError(
+                f"{self.name} is not a pretraining run, so it has no optimizer state or place in "
+                "the data. Give it as --model."
+            )
+        return self.model.facts
+
+    def history(self, config: RunConfig, store: TokenStore) -> History:
+        """The trunk's own, if the branch would have read the same. Otherwise it reads on."""
+        step, start = self.record["progress"]["step"], History.at_start(self.record)
+        if step >= config.steps:
+            raise UserError(
+                f"The budget is {config.steps:,} steps, and {self.name} has done {step:,} of them "
+                "already. A branch's budget counts from the start of the first run."
+            )
+        before = learning_rate(self.config.optimizer, step - 1, self.config.steps)
+        after = learning_rate(config.optimizer, step, config.steps)
+        log.info(
+            f"Branching at step {step:,}. The learning rate goes from {before:g} to {after:g}."
+        )
+        same_text = self.record["run"]["data"]["fingerprint"] == store.fingerprint
+        fits = start.ready_for(config, store, 0) == start
+        if same_text and fits and reads_alike(self.config, config, step):
+            return start
+        return dataclasses.replace(
+            super().history(config, store), steps=start.steps, first_step=step
+        )
+
+    def state(self, branch: RunFolder) -> tuple[Params, Progress]:
+        """Also gives `branch` the metrics so far, so that its curves are whole."""
+        progress, trunk = Progress(**self.record["progress"]), self.folder
+        if current_hosts().leads:
+            lines = (json.dumps(line) + "\n" for line in read_metrics(trunk.path, progress.step))
+            paths.write_atomically(branch.path / "metrics.jsonl", "".join(lines))
+        return checkpoints.read_params(trunk.checkpoints, progress.step, "optimizer"), progress
