@@ -90,14 +90,15 @@ def small_cases():
 def large_cases():
     rows = swollen(b"a" * 1021 + b",x\n", 4096, b"text,label\n")
     whole = unzipped = "1,073,741,824 bytes, decompressed"
-    yield "classification pairs", "a.csv", rows, whole
+    yield "classification", "a.csv", rows, whole
+    yield "pairs", "a.csv", swollen(b"a" * 1021 + b",x\n", 4096, b"query,positive\n"), whole
     yield "prompts tagging", "a.txt", rows, whole
     yield "span", "a.json", swollen(b" ", 4096, b'{"data": ['), whole
     yield "tokenizer", "tokenizer.json", rows, "limit of 268,435,456 bytes"
     yield "race", "a.tar.gz", tar(4096), unzipped
     yield "race", "a.tar.gz", tar(4096, tarfile.XHDTYPE), unzipped
     yield "corpus", "a.parquet.gz", swollen(b"a", 4096, b"PAR1"), unzipped
-    texts = parquet(text=repeated("a" * MIB, 4096), label=repeated("x", 4096))
+    texts = parquet(query=repeated("a" * MIB, 4096), label=repeated("x", 4096))
     yield "classification pairs", "a.parquet", texts, "1,073,741,824 bytes, decompressed"
     yield "classification", "a.parquet", parquet(text=repeated("a", 2**25 + 1)), "33,554,432 rows"
     yield "corpus", "a.parquet", parquet(text=repeated("a" * 60 * MIB, 99)), "fits in memory"
