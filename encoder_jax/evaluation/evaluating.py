@@ -55,7 +55,8 @@ def evaluate(
         return {"task": spec.name, **ranking.report(judged, first, second, depth, file, overlap)}
     source = LabelledSource(spec, data, reading)  # A wrong path is refused before any download.
     model = as_model(model)
-    source.task, source.roles = as_predicted(spec, model), model.roles
+    source.task = as_predicted(spec, model)
+    source.roles = None if spec.name == "sts" else model.roles  # STS does not use the head.
     dataset = source.read(split)
     return report_unseen(model, dataset, dataset.overlap(seen_by(model, dataset), include_seen))
 

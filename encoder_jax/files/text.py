@@ -14,6 +14,7 @@ from encoder_jax.files import limits
 
 COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 COMPRESSIONS[".xz"] = "xz"
+_NOT_TEXT = "binary, a zip archive, or compressed and not named .gz, .zst, .bz2 or .xz"
 
 Lines = Iterator[tuple[int, str]]  # Each with its number, and without its ending.
 
@@ -76,9 +77,11 @@ def decoded(
     with contextlib.suppress(UnicodeError):
         while line := text.readline(limit + 1):
             line = line.removesuffix("\n").removeprefix("\ufeff")
-            if "\0" in line or not is_unicode(line):
+            if not is_unicode(line):
                 break
             number += 1
+            if "\0" in line:
+                raise UserError(f"{name}, line {number} has a zero byte. Is it {_NOT_TEXT}?")
             if len(line) > limit:
                 raise limits.too_large(f"{name}, line {number}", limit, "characters")
             if number == 1 and line.startswith("version https://git-lfs"):
@@ -89,7 +92,7 @@ def decoded(
     raise UserError(
         f"{name}, line {number + 1} is not valid {text.encoding.upper()} text. If the file is in a "
         "legacy encoding, name it, as in --encoding cp1252 for Excel on Windows. Otherwise it is "
-        "truncated, binary, a zip archive, or compressed and not named .gz, .zst, .bz2 or .xz."
+        f"truncated, {_NOT_TEXT}."
     )
 
 

@@ -321,3 +321,12 @@ def test_a_record_may_have_a_field_called_data(tmp_path):
     row = {"sentence": "a", "label": 1, "data": [{"sentence": "b", "label": 2}]}
     assert contents(write(tmp_path / "a.jsonl", [row])) == [(("a",), "1")]
     assert contents(write(tmp_path / "a.json", [{"data": row["data"]}])) == [(("b",), "2")]
+
+
+def test_similarity_ignores_the_columns_of_a_head(tmp_path, trained):
+    rows = records("classification", 20)
+    encoder_jax.finetune(trained(), "classification", rows, tmp_path, {"steps": 1})
+    pairs = [
+        {"sentence1": "the cat", "sentence2": r["text"], "score": i} for i, r in enumerate(rows)
+    ]
+    assert encoder_jax.evaluate(tmp_path, "sts", pairs)["examples"] == 20
