@@ -18,7 +18,7 @@ def masked(row, length, repeats=1000, vocabulary=VOCABULARY, word_length=1, **se
         lambda x: x.repeat(repeats, 0), batch_of([row], length, vocabulary, word_length)
     )
     mask = jax.jit(mask_batch, static_argnums=(2, 3))
-    example = jax.device_get(mask(batch, keys(repeats), Hashable(**settings), vocabulary))
+    example = jax.device_get(mask(batch, keys(repeats), Hashable.of(**settings), vocabulary))
     chosen = np.zeros((repeats, length), bool)
     np.put_along_axis(chosen, example.slots, example.scored, axis=1)
     tokens = batch.inputs.tokens
