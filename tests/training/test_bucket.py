@@ -44,7 +44,7 @@ def test_a_whole_run_in_a_bucket_that_is_slow_and_fails(bucket, pod, trained, ho
     bucket.fail_every = bucket.slow_every = 0
     script = """
 import encoder_jax
-from encoder_jax.training import checkpoints
+from encoder_jax.checkpoint import checkpoints
 run, folders = paths.resolve("gs://bucket/run"), ("unfinished", "tensorboard", "cache/compiled")
 encoder_jax.load(run).export("gs://bucket/export")
 steps = checkpoints.complete_steps(run / "checkpoints")
@@ -89,7 +89,7 @@ assert np.array_equal(batches(paths.resolve("gs://bucket/store")), batches(None)
 
 def test_a_lease_keeps_a_second_run_out_until_its_holder_dies(bucket):
     script = """
-from encoder_jax.training import lock
+from encoder_jax.runtime import lock
 lock.LEASE_SECONDS, folder = 2.0, paths.resolve("gs://bucket/run")
 with lock.exclusive(folder):
     try:

@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
@@ -24,9 +23,9 @@ def phases(config):
 def test_default_py_lists_every_setting_and_agrees_with_the_classes():
     config = RunConfig.of("default")
     assert config.to_dict() == encoder_jax.preset("default").to_dict()
-    assert dataclasses.replace(config.model, dtype="float32") == type(config.model)()
-    for section in config.objective, config.tokenizer, config.data, config.mesh:
-        assert section == type(section)()
+    for section in config.model, config.objective, config.tokenizer, config.data:
+        assert section == type(section).of()
+    assert config.mesh == type(config.mesh)()
 
 
 def test_overrides_are_read_by_type():

@@ -83,7 +83,7 @@ def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(corpus, tmp_path):
     script = """
 import resource, signal
 from encoder_jax.cli.main import main
-from encoder_jax.training.checkpoints import Checkpoints
+from encoder_jax.checkpoint.checkpoints import Checkpoints
 save = Checkpoints.save
 def limited(self, step, *arguments):
     self._manager.wait_until_finished()
