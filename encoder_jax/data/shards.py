@@ -84,9 +84,8 @@ def parts_by_split(data: DataSource, config: DataConfig) -> dict[str, list[Part]
 
 
 def _stem(part: Part) -> str:
-    name = paths.Path(part.name)
-    name = paths.Path(name.stem) if name.suffix.lower() in text.COMPRESSIONS else name
-    return name.stem if name.suffix.lower() in FORMATS else name.name
+    name = text.uncompressed_name(part.name)
+    return name.stem if text.suffix(part) in FORMATS else name.name
 
 
 def describe(part: Part, config: DataConfig) -> list[Any]:

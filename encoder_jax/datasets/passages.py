@@ -22,6 +22,7 @@ from encoder_jax.runtime import log, progress_bar
 
 _ID_FIELDS = ("id", "docid", "pid", "qid")
 TEXT_FIELDS = ("text", "contents", "content", "passage", "document", "body", "sentence")
+_USUAL_NAMES = (*TEXT_FIELDS, *_ID_FIELDS, "title")
 _WHOLE_FILE = "whole file"
 
 
@@ -41,7 +42,7 @@ class Passages:
         if source.root and not source.declared and (source.root / "qrels").is_dir():
             source = DataSource(beir_file(source.root, "corpus"))
         self._source, self._fields = source, tuple(self._reading.text_columns) or TEXT_FIELDS
-        options = self._reading.options((*TEXT_FIELDS, *_ID_FIELDS, "title"))
+        options = self._reading.options(_USUAL_NAMES)
         self._parts = tables_with_text(source.split(split) if split else source.parts, options)
         if not self._parts:
             raise UserError(f"{self.name} has no {split} split.")
@@ -50,7 +51,7 @@ class Passages:
         try:
             yield from self._read()
         except UserError as error:
-            if len({text.suffix(paths.Path(part.name)) for part in self._parts}) == 1:
+            if len({text.suffix(part) for part in self._parts}) == 1:
                 raise
             hint = f"To read only one kind of file, give a glob, such as '{self.name}/**/*.md'."
             raise UserError(f"{error}\n{hint}") from None
@@ -60,7 +61,7 @@ class Passages:
             inside, faults = _printable(self._source.inside(part)), Faults()
             whole = inside and not self._source.declared
             prose = _whole_file if whole else by_line
-            options = self._reading.options((*TEXT_FIELDS, *_ID_FIELDS, "title"), prose=prose)
+            options = self._reading.options(_USUAL_NAMES, prose=prose)
             for record in read_records(part, options, faults):
                 if _WHOLE_FILE in record.cells:
                     yield Passage(inside, record.cells[_WHOLE_FILE], record.where)

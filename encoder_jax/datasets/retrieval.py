@@ -135,7 +135,7 @@ class RetrievalSource:
         if self._beir_root or len(self._reading.text_columns) > 1 or not self._reading.header:
             return False
         parts = self.data.parts
-        tables = (p for p in parts if FORMATS.get(text.suffix(paths.Path(p.name))) != "text")
+        tables = (p for p in parts if FORMATS.get(text.suffix(p)) != "text")
         options = self._reading.options((*PAIR_NAMES, *TEXT_FIELDS), prose=by_line)
         rows = read_records(next(tables, parts[0]), options, Faults())
         names = {simple(name) for row in itertools.islice(rows, 1) for name in row.cells}

@@ -81,7 +81,7 @@ def tables_with_text(parts: Sequence[Part], options: Options) -> list[Part]:
     """Without the tables that only describe the other files, as a metadata.csv does."""
 
     def is_table(part: Part) -> bool:
-        return FORMATS.get(text.suffix(paths.Path(part.name))) in ("delimited", "sheet")
+        return FORMATS.get(text.suffix(part)) in ("delimited", "sheet")
 
     def has_text(part: Part) -> bool:
         names = next(read_records(part, options, Faults()), Record("", {})).cells

@@ -172,7 +172,7 @@ def _is_conllu(parts: Sequence[Part]) -> bool:
 
 
 def _is_readable_file(parts: Sequence[Part]) -> bool:
-    return any(text.suffix(paths.Path(part.name)) in FORMATS for part in parts)
+    return any(text.suffix(part) in FORMATS for part in parts)
 
 
 @contextlib.contextmanager

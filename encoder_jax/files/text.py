@@ -6,7 +6,7 @@ import json
 import lzma
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 from encoder_jax import paths
 from encoder_jax.errors import UserError
@@ -19,10 +19,15 @@ _NOT_TEXT = "binary, a zip archive, or compressed and not named .gz, .zst, .bz2 
 Lines = Iterator[tuple[int, str]]  # Each with its number, and without its ending.
 
 
-def suffix(path: paths.Path) -> str:
-    """In lower case, and without that of the compression."""
-    name = paths.Path(path.name.lower())
-    return (paths.Path(name.stem) if name.suffix in COMPRESSIONS else name).suffix
+def uncompressed_name(name: str) -> paths.Path:
+    """Without the suffix of its compression, if it has one."""
+    path = paths.Path(name)
+    return paths.Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path
+
+
+def suffix(part: Any) -> str:
+    """Of anything with a `name`: in lower case, and without that of the compression."""
+    return uncompressed_name(part.name).suffix.lower()
 
 
 @contextlib.contextmanager
