@@ -20,8 +20,8 @@ def estimate(
     left = schedule.missing(wanted)
     for arm in study.arms:
         if schedule.main_run(arm, study.first_budget, 0) is None:
-            seeds = range(study.seeds)
-            runs = [schedule.nominal(arm, name, seed) for name in study.budgets for seed in seeds]
+            budgets = [name for name in study.budgets if arm in study.arms_at(name)]
+            runs = [schedule.nominal(arm, b, seed) for b in budgets for seed in range(study.seeds)]
             begun = [sweep.setting for sweep in schedule.sweeps(arm)]
             later = sum(len(v) for key, v in study.arms[arm].search.items() if key not in begun)
             runs += [schedule.nominal(arm, study.search_budget, SEARCH_SEED)] * later

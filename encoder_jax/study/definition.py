@@ -22,7 +22,8 @@ _ARM_SETTINGS = ("objective.", "optimizer.", "phases", "repeats", "mixture", "mo
 class Arm:
     """One of the things that a study compares: its settings, over those that all arms share.
 
-    `search` lists values to try for further settings, in turn, after the learning rate.
+    `search` lists values to try for further settings, in turn, after the learning rate. To vary
+    several together, list dictionaries under their section's name, such as "objective".
     A `two_way` arm is a causal model and a backward one, with half of the FLOPs each.
     """
 
@@ -53,11 +54,13 @@ def grid(
 class Budget:
     """How long the arms train, in `flops` or `steps`, with any change of the model's size.
 
-    `evaluations` are scored at this budget only, beside the study's.
+    `evaluations` are scored at this budget only, beside the study's. If it lists `arms`, the
+    others are not trained at it.
     """
 
     settings: Mapping[str, Any]
     evaluations: Mapping[str, Evaluation] = dataclasses.field(default_factory=dict)
+    arms: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +108,8 @@ class Study:
         for name, arm in self.arms.items():
             phases = [validation.flatten(phase) for phase in arm.settings.get("phases", ())]
             later = [key for phase in phases for key in phase if key != "start"]
-            for key in *validation.flatten(arm.settings), *arm.search, *later:
+            tried = (validation.flatten({k: v}) for k, values in arm.search.items() for v in values)
+            for key in *validation.flatten(arm.settings), *itertools.chain(*tried), *later:
                 if not key.startswith(_ARM_SETTINGS):
                     raise UserError(
                         f"Arm {name} sets {key}, but arms share their data, batch and budget. "
@@ -123,6 +127,14 @@ class Study:
                 require(probed, "With a two-way arm, primary", self.primary, "a Syntax")
                 require(fits, "A two-way arm", name, "causal, without phases, at budgets in flops")
             require(all(arm.search.values()), f"Arm {name}'s search", arm.search, "lists of values")
+        for name, budget in self.budgets.items():
+            known = set(budget.arms) <= set(self.arms)
+            require(known, f"Budget {name}'s arms", budget.arms, f"among {', '.join(self.arms)}")
+            if budget.arms and name in self.curve():
+                raise UserError(
+                    f"Budget {name} lists arms. Every arm trains at the first budget, and at "
+                    "those that differ from it only in length."
+                )
         for name in self.primary:
             is_probe = isinstance(self.evaluations.get(name), Probe | Syntax)
             require(is_probe, "A primary metric", name, "the name of a Probe or a Syntax")
@@ -146,6 +158,9 @@ class Study:
     @property
     def search_budget(self) -> str:
         return self.search_at or self.first_budget
+
+    def arms_at(self, budget: str) -> list[str]:
+        return [arm for arm in self.arms if arm in (self.budgets[budget].arms or self.arms)]
 
     def curve(self, budget: str = "") -> list[str]:
         """The budgets that differ from this one, or the first, only in length. Shortest first."""
@@ -201,7 +216,7 @@ class Study:
         for name in self.curve() if self.branches and not claim.budget else [budget]:
             among("metric", claim.metric, [PRIMARY, *self.columns(name)])
         for row in claim.better, claim.worse:
-            among("an arm", row.removesuffix(LIFTED), [*self.arms, CONTROL])
+            among("an arm", row.removesuffix(LIFTED), [*self.arms_at(budget), CONTROL])
 
 
 def file_of(path: paths.PathLike) -> paths.Path:

@@ -32,7 +32,7 @@ class _Size(NamedTuple):
 
 
 def by_arm(schedule: Schedule, budget: str) -> Figure:
-    rows, columns = scores.rows(schedule), tables.shown_columns(schedule.study, budget)
+    rows, columns = scores.rows(schedule, budget), tables.shown_columns(schedule.study, budget)
     figure, panels = _grid(schedule, columns, height=0.9 + 0.22 * len(rows), sharey=True)
     for column, panel in panels.items():
         for place, row in enumerate(rows):

@@ -119,7 +119,7 @@ def as_json(schedule: Schedule, published: Schedule | None = None) -> dict[str, 
 
     return {
         "scores": {
-            budget: {row: by_column(row, budget) for row in scores.rows(schedule)}
+            budget: {row: by_column(row, budget) for row in scores.rows(schedule, budget)}
             for budget in study.budgets
         },
         "claims": list(map(claim, verdicts.judge(schedule))),

@@ -78,13 +78,13 @@ class Schedule:
 
     def runs(self) -> Iterator[Run]:
         """Every run that is known so far: the searches, and then each budget in turn."""
-        arms = [CONTROL, *self.study.arms]
-        trials = [run for arm in arms for sweep in self.sweeps(arm) for _, run in sweep.trials]
+        sweeps = (sweep for arm in self.study.arms for sweep in self.sweeps(arm))
+        trials = [run for sweep in sweeps for _, run in sweep.trials]
         seeds = (
             self.main_run(arm, budget, seed)
             for budget in self.study.budgets
             for seed in range(self.study.seeds)
-            for arm in arms
+            for arm in (CONTROL, *self.study.arms_at(budget))
         )
         return filter(None, (*trials, *seeds))
 
@@ -100,7 +100,7 @@ class Schedule:
     def check(self) -> None:
         """Refuses now any setting that would fail hours later, and budgets that are not fair."""
         for budget in self.study.budgets:
-            runs = [self.nominal(arm, budget) for arm in self.study.arms]
+            runs = [self.nominal(arm, budget) for arm in self.study.arms_at(budget)]
             if self.study.branches:
                 for run in runs:
                     _require_a_flat_schedule(run)
@@ -176,7 +176,7 @@ def tpu_runs(path: paths.PathLike) -> dict[str, Run]:
     study, folder = load(path, "tpu")
     by_size = {}
     for budget in study.budgets:
-        for arm in study.arms:
+        for arm in study.arms_at(budget):
             run = Run.of(study, folder, arm, budget, 0, {})
             by_size[arm, run.config.model, run.config.batch_size, run.config.seq_len] = run
     return {f"{run.arm}, {run.budget}": run for run in by_size.values()}

@@ -38,10 +38,10 @@ class Cell(NamedTuple):
         return not (lead.low > 0 and lead.value >= 10**-self.unit.decimals)
 
 
-def rows(schedule: Schedule) -> list[str]:
+def rows(schedule: Schedule, budget: str = "") -> list[str]:
     """Each arm, a causal one also with bidirectional attention, and then the control."""
-    study = schedule.study
-    runs = (schedule.nominal(arm, study.first_budget) for arm in study.arms)
+    budget = budget or schedule.study.first_budget
+    runs = (schedule.nominal(arm, budget) for arm in schedule.study.arms_at(budget))
     return [*(run.arm + reading for run in runs for reading in run.readings), CONTROL]
 
 

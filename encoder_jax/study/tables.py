@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def at_budget(schedule: Schedule, budget: str) -> str:
     columns = shown_columns(study, budget)
     lines = [
         [row, *_costs(schedule, row, budget), *(_score(schedule, row, budget, c) for c in columns)]
-        for row in scores.rows(schedule)
+        for row in scores.rows(schedule, budget)
     ]
     if any(levels := [scores.baseline(schedule, budget, column) for column in columns]):
         lines.append(
@@ -114,6 +114,8 @@ def search(schedule: Schedule) -> str:
                 unit = schedule.study.unit(PRIMARY) if run.evaluations else units.of("loss")
                 value_shown = unit.sign * unit.factor * (score or 0)
                 shown = "…" if score is None else f"{value_shown:.{unit.decimals}f}"
+                if isinstance(value, Mapping):
+                    value = f"({', '.join(f'{key} {each}' for key, each in value.items())})"
                 text = f"{value}: {'diverged' if score == -math.inf else shown}"
                 tried.append(f"**{text}**" if index == sweep.best else text)
             edge = sweep.best in (0, len(tried) - 1) and not isinstance(value, str)
@@ -133,7 +135,7 @@ def learning_rates(schedule: Schedule) -> str:
 def probe_choices(schedule: Schedule, budget: str) -> str:
     evaluations, lines = schedule.study.evaluations_at(budget), []
     names = [name for name in evaluations if isinstance(evaluations[name], Probe)]
-    for row in scores.rows(schedule):
+    for row in scores.rows(schedule, budget):
         seeds = [r.get(section(row), {}) for r in scores.by_seed(schedule, row, budget) if r]
         chosen = ([seed[name] for seed in seeds if seed.get(name)] for name in names)
         lines.append([row, *(", ".join(map("{layer} {pooling}".format_map, c)) for c in chosen)])
@@ -141,6 +143,8 @@ def probe_choices(schedule: Schedule, budget: str) -> str:
 
 
 def _score(schedule: Schedule, row: str, budget: str, column: str) -> str:
+    if row not in scores.rows(schedule, budget):
+        return ""
     cell = scores.cell(schedule, row, budget, column)
     if cell is None or not cell.complete:
         return "…" if cell else "—"

@@ -125,6 +125,27 @@ def test_a_later_sweep_starts_from_the_winner_and_a_diverged_trial_loses(tmp_pat
     assert "0.004: diverged" in tables.search(plan)
 
 
+def test_a_search_can_vary_settings_together(tmp_path):
+    tried = [{"mask_share": 1.0, "random_share": 0.0}, {"mask_share": 0.5, "random_share": 0.4}]
+    plan = schedule(tmp_path, arms={"a": Arm({}, search={"objective": tried})})
+    pretend(plan, lambda run: run.config.objective.random_share)
+    objective = plan.main_run("a", "short", 0).config.objective
+    assert (objective.mask_share, objective.random_share) == (0.5, 0.4)
+    assert "**(mask_share 0.5, random_share 0.4): " in tables.search(plan)
+
+
+def test_a_budget_can_be_kept_to_some_arms(tmp_path):
+    budgets = BUDGETS | {"deep": Budget({"steps": 10, "model.layers": 3}, arms=["b"])}
+    plan = schedule(tmp_path, budgets=budgets)
+    pretend(plan, lambda run: 0.5 + run.config.seed / 10)
+    assert {run.arm for run in plan.runs() if run.budget == "deep"} == {"b", "untrained"}
+    assert list(report.as_json(plan)["scores"]["deep"]) == ["b", "untrained"]
+    report.write(plan, tmp_path)
+    assert "…" not in (tmp_path / "README.md").read_text()
+    with pytest.raises(UserError, match="an arm is 'a'"):
+        study(budgets=budgets, claims=[Claim("It wins", "a", "b", budget="deep")])
+
+
 @pytest.mark.parametrize(
     ("changes", "reruns"),
     [
@@ -263,6 +284,9 @@ def test_the_heads_share_has_a_closed_form(tmp_path):
         ({"arms": {"a|b": Arm({})}}, "A name is 'a|b'"),
         ({"arms": {}}, "at least one"),
         ({"arms": {"a": Arm({}, two_way=True)}}, "two-way arm"),
+        ({"arms": {"a": Arm({}, {"data": [{"holdout": 0.5}]})}}, "Arm a sets data.holdout"),
+        ({"budgets": {"x": Budget({"steps": 1}, arms=["c"])}}, "Budget x's arms"),
+        ({"budgets": {"x": Budget({"steps": 1}, arms=["a"])}}, "Every arm trains at the first"),
         ({"search_at": "later"}, "a budget's name"),
         ({"primary": ["POS"]}, "the name of a Probe"),
         ({"learning_rates": [1e-3, 1e-2]}, "three or more"),
