@@ -7,11 +7,17 @@ from encoder_jax.study import Arm, Budget, Claim, Study, standard
 FLOPS = {
     "smoke": ["1e9"],
     "quick": ["2e12", "4e12", "8e12"],
-    "cpu": ["1e13", "2e13", "4e13", "8e13", "1.6e14"],
+    "cpu": ["1e13", "2e13", "4e13", "8e13"],
     "tpu": ["6.25e16", "1.25e17", "2.5e17", "5e17", "1e18"],
 }
 CAUSAL = {"objective.name": "causal"}
 MASKS_ONLY = {"objective.mask_share": 1.0, "objective.random_share": 0.0}
+# What a search tries for masked LM: BERT's 80/10/10 at two rates, and only [MASK].
+CORRUPTIONS = [
+    {"mask_rate": 0.15, "mask_share": 0.8, "random_share": 0.1},
+    {"mask_rate": 0.3, "mask_share": 0.8, "random_share": 0.1},
+    {"mask_rate": 0.3, "mask_share": 1.0, "random_share": 0.0},
+]
 RTD = MASKS_ONLY | {
     "objective.name": "rtd",
     "objective.generator_width": 0.25,
@@ -53,27 +59,31 @@ WITHOUT_WINDOW = (
 
 def get_study(scale: str) -> Study:
     searches, flops = scale in ("cpu", "tpu"), FLOPS[scale]
-    middle = flops[len(flops) // 2]
-    budgets = {name: Budget({"flops": float(name)}) for name in flops}
+    language = standard.language(scale)
+    grammar = {"BLiMP": language.pop("BLiMP")}  # No claim rests on it, so it is scored once.
+    budgets = {
+        name: Budget(
+            {"flops": float(name)}, language | (grammar if searches and name == flops[-1] else {})
+        )
+        for name in flops
+    }
     claims = [Claim(*claim, published=paper) for *claim, paper in CLAIMS]
     if scale == "cpu":
-        budgets["4e13 without the window"] = Budget({"flops": 4e13, "model.local_radius": 0})
+        name = "4e13 without the window"
+        budgets[name] = Budget({"flops": 4e13, "model.local_radius": 0}, arms=["causal", "MLM"])
         claims += [
-            replace(base, text=f"Without the window: {base.text}", budget="4e13 without the window")
+            replace(base, text=f"Without the window: {base.text}", budget=name)
             for base in claims
             if base.text in WITHOUT_WINDOW
         ]
-    language = standard.language(scale)
-    if not searches:  # No claim rests on it.
-        del language["BLiMP"]
     return Study(
         # Without a search, the rates are the pilot's.
         config=standard.branched(scale) | ({} if searches else {"optimizer.learning_rate": 8e-3}),
         arms={
             "causal": Arm(CAUSAL),
             "MLM": Arm(
-                MASKS_ONLY | {"objective.mask_rate": 0.3},
-                {"objective.mask_rate": [0.15, 0.3, 0.45]} if searches else {},
+                {"objective": CORRUPTIONS[1 if searches else 2]},
+                {"objective": CORRUPTIONS} if searches else {},
             ),
             "RTD": Arm(
                 RTD | ({} if searches else {"optimizer.learning_rate": 6e-3}),
@@ -83,12 +93,12 @@ def get_study(scale: str) -> Study:
             "diffusion": Arm({"objective.name": "diffusion"}),
         },
         budgets=budgets,
-        evaluations={"syntax": standard.syntax(scale)} | language,
+        evaluations={"syntax": standard.syntax(scale)},
         primary=["syntax"],
         learning_rates=standard.learning_rates(scale),
         seeds={"smoke": 1, "quick": 3}.get(scale, 4),
         claims=claims,
-        search_at=middle,
+        search_at=flops[(len(flops) - 1) // 2],
         branches=True,
         corpus=standard.corpus(scale),
         figure="" if scale == "tpu" else "figure.py:draw",

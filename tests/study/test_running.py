@@ -93,7 +93,7 @@ def test_each_seed_can_be_taken_alone_and_needs_the_search(tmp_path, capsys):
         cost = json.loads(cli(capsys, "study", EXPERIMENTS / "compute_matched", *flags)[1])
         return cost["to_run"]
 
-    one_seed = 5 * 6 + 2  # Arms by budgets, and a control with the window and without.
+    one_seed = 5 * 4 + 2 + 3  # Arms by budgets, two without the window, and three controls.
     assert to_run(0) == to_run(2) > one_seed
     assert to_run() - to_run(1, 2, 3) == to_run(1, 2) - to_run(1) == one_seed
 
