@@ -1,22 +1,10 @@
-"""The arms of BERT's and RoBERTa's ablations that no setting gives."""
+"""RoBERTa's static masks, which no setting gives."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from encoder_jax.objectives import CausalLM, MaskedLM
-
-
-class WithoutNSP(MaskedLM):
-    """Reads the same pairs of texts, and learns nothing from their labels."""
-
-    @property
-    def weights(self):
-        return {"token_loss": 1.0}
-
-
-class LeftToRight(CausalLM):
-    """The built-in one, but for its refusal to read pairs."""
+from encoder_jax.objectives import MaskedLM
 
 
 class StaticMasks(MaskedLM):

@@ -18,7 +18,7 @@ FULL = batch_of([[np.arange(102) % 45 + 5]] * 4, 102)
 
 def create(name, model=None, vocabulary=VOCABULARY, **settings):
     if name not in ("mlm", "causal", "rtd"):
-        study = "bert_ablation" if name in ("StaticMasks", "WithoutNSP") else "signal_density"
+        study = "bert_ablation" if name == "StaticMasks" else "signal_density"
         name = f"{EXPERIMENTS / study / 'objectives.py'}:{name}"
     config = ObjectiveConfig.of(name=name, **settings)
     return objectives.create(config, model or small(), vocabulary)
