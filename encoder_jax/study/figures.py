@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.colors import TABLEAU_COLORS
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
 from encoder_jax.study import scores, tables, verdicts
 from encoder_jax.study.definition import CONTROL, LIFTED, PRIMARY
@@ -17,7 +18,8 @@ from encoder_jax.study.schedule import Schedule
 from encoder_jax.study.statistics import EQUIVALENT
 
 _ACROSS, _MARKERS, _GREY = 3, "osD^v", "0.45"
-_COLOURS = [name for name in TABLEAU_COLORS if name != "tab:gray"]  # Grey is the control's.
+# The usual colours, then their pale versions. The two greys are left to the control.
+_COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2)) if i // 2 != 7]
 _AXES = {"flops": "training FLOPs", "tokens": "training tokens"}
 _SHIFT, _BASELINE = 1.2, "lexical baseline"
 INTERVALS = "with its 95% interval; an open point is unresolved"
@@ -51,8 +53,10 @@ def by_arm(schedule: Schedule, budget: str) -> Figure:
 
 def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> Figure:
     """A line for each arm and model size, through the means of the budgets that have run."""
-    figure, panels = _grid(schedule, columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
     sizes, rows = _sizes(schedule, cost), scores.rows(schedule)
+    figure, panels = _grid(schedule, columns, height=2.6 if len(columns) > 1 else 3.8, sharex=True)
+    legend_height = 0.23 * (len(rows) + 2 * len(sizes) + 1)
+    figure.set_figheight(max(figure.get_figheight(), legend_height))
     for column, panel in panels.items():
         for size in sizes:
             for row in rows:
@@ -62,12 +66,13 @@ def by_cost(schedule: Schedule, columns: Sequence[str], cost: str) -> Figure:
             panel.axhline(level, color="black", linewidth=0.8, linestyle="-.", label=_BASELINE)
         panel.set_xscale("log")
         panel.set_xlabel(_AXES[cost])
-        panel.xaxis.set_minor_formatter("")
         panel.tick_params(labelbottom=True)
     first = next(iter(panels.values()))
     if spans := [x * size.shift for size in sizes for x in size.costs]:
-        decade = 10 ** math.floor(math.log10(min(spans)))  # Two labelled ticks give the scale.
-        first.set_xlim(decade / 1.1, max(1.5 * max(spans), 11 * decade))
+        first.set_xlim(min(spans) / 1.5, 1.5 * max(spans))
+        first.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if len(columns) == 1 else (1, 3)))
+        first.xaxis.set_major_formatter(lambda x, _: f"{x:.2g}".replace("+0", "").replace("+", ""))
+        first.xaxis.set_minor_formatter("")
     handles = [Line2D([], [], color=_colour(schedule, r), ls=_style(r), label=r) for r in rows]
     handles += [
         Line2D([], [], color=_GREY, linestyle="", marker=size.marker, label=size.label)
