@@ -46,6 +46,7 @@ def write_mistakes(
         return
     key = "error" if dataset.task.kind == "regression" else "confidence"
     rows = sorted(_mistakes(dataset, predictions, confidences), key=lambda row: -row[key])
+    rows = [row | {key: float(f"{row[key]:.6g}")} for row in rows]  # The rest is float32's noise.
     if file.suffix.lower() == ".jsonl":
         content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     else:
