@@ -145,7 +145,7 @@ def _figures(schedule: Schedule) -> dict[str, Callable[[], Figure]]:
         drawings["multipliers"] = functools.partial(figures.multipliers, schedule)
     if len(begun) > 1:
         every = [tables.shown_columns(study, budget) for budget in begun]
-        shared = [column for column in every[0] if all(column in columns for columns in every)]
+        shared = [column for column in every[0] if any(column in others for others in every[1:])]
         drawings["primary"] = functools.partial(figures.by_cost, schedule, [PRIMARY], "flops")
         drawings |= {
             c: functools.partial(figures.by_cost, schedule, shared, c) for c in ("flops", "tokens")
