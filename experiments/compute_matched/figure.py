@@ -11,7 +11,7 @@ from encoder_jax.study.statistics import Estimate
 COLOURS = {"causal": "tab:blue", "MLM": "tab:orange", "RTD": "tab:green"}
 LABELS = {
     "cloze left_bits_per_byte": "predicting the next word",
-    "cloze": "filling a gap",
+    "cloze": "filling a gap (MLM pays for\nbeing told the word's length)",
     "syntax relation_left_bits": "relation to a head on the left",
     "syntax pos_unseen_bits": "part of speech, unseen words",
     "syntax pos_bits": "part of speech",
@@ -90,6 +90,8 @@ def _curves(panel, schedule) -> None:
     for arm in schedule.study.arms:
         bits = np.array([scores.cell(schedule, arm, budget, "syntax").scores for budget in budgets])
         flops, colour = list(map(float, budgets)), COLOURS.get(arm) or next(others)
+        if np.isnan(bits).any():
+            continue
         panel.plot(flops, bits, ".", color=colour, alpha=0.6)
         panel.plot(flops, bits.mean(1), color=colour, label=arm)
     _finish(panel, "All syntax probes, bits a word\n(lower is better; a point is a seed)")
