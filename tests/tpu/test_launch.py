@@ -362,7 +362,7 @@ def test_a_study_needs_benchmarks_only_if_it_cannot_download_its_datasets(cloud)
     parsed = main.parse(shlex.split(json.loads(cloud.out)["on_workers"])[3:])
     assert (parsed.scale, parsed.benchmarks) == ("tpu", None)
     assert cloud.launch(f"--study={experiments / 'bert_ablation'}", *flags) == 2
-    assert "Give --benchmarks, the gs:// folder that holds conll2003, glue, squad." in cloud.err
+    assert "Give --benchmarks, the gs:// folder that holds glue, squad." in cloud.err
     assert not cloud["calls"]
 
 
