@@ -98,8 +98,8 @@ class Cloud:
 
     def launch(self, *arguments, where=("--project=lab", "--zone=us-west4-a")):
         earlier = [a for a in arguments if a.startswith("--data=")][:-1]  # The last one counts.
-        own = [argument for argument in arguments if argument not in earlier]
-        status = main.run(["launch", "--poll=0.02", *where, *own])
+        fresh = [argument for argument in arguments if argument not in earlier]
+        status = main.run(["launch", "--poll=0.02", *where, *fresh])
         self.out, self.err = self._capsys.readouterr()
         assert not self["script"], self.err
         return status

@@ -25,9 +25,9 @@ def write_beir(folder):
     write(folder / "queries.jsonl", [{"_id": i, "text": q} for i, (q, _) in enumerate(distinct)])
     (folder / "qrels").mkdir()
     lines = [f"{i}\t{animal}\t1\n" for i, (_, animal) in enumerate(distinct)]
-    for split, own in ("test", lines[:20]), ("train", lines[20:]):
+    for split, judged in ("test", lines[:20]), ("train", lines[20:]):
         (folder / "qrels" / f"{split}.tsv").write_text(
-            "query-id\tcorpus-id\tscore\n" + "".join(own)
+            "query-id\tcorpus-id\tscore\n" + "".join(judged)
         )
     return folder
 

@@ -75,8 +75,8 @@ def pretend(plan, score):
         if (value := score(missing[0])) is None:
             outcome |= {"failed": "The loss is not finite.", "diverged": True}
         else:
-            own = {"validation": value, "metrics": {"f1": value}, "chance": 0.05}
-            outcome["scores"] = {"NER": own | {"layer": 1, "pooling": "mean"}}
+            scores = {"validation": value, "metrics": {"f1": value}, "chance": 0.05}
+            outcome["scores"] = {"NER": scores | {"layer": 1, "pooling": "mean"}}
             outcome["held_out"] = {"loss": 1 - value}
             if "Syntax" in str(missing[0].evaluations):
                 del outcome["scores"]["NER"]["chance"]

@@ -57,7 +57,7 @@ def test_the_cost_of_a_target(layers, width, length):
 def test_the_config_file(tmp_path):
     (tmp_path / "my_config.py").write_text(snippets("docs/configs.md")[0])
     phases = RunConfig.of(str(tmp_path / "my_config.py")).by_phase()
-    assert [own.objective.name for _, own in phases] == ["causal", "mlm"]
+    assert [config.objective.name for _, config in phases] == ["causal", "mlm"]
 
 
 def test_the_new_objective(tmp_path, corpus):
@@ -89,9 +89,12 @@ def test_from_a_block_to_a_verdict(tmp_path, corpus, capsys):
     assert claim["verdict"].startswith(("better", "worse", "unresolved"))
     results = [json.loads(file.read_text()) for file in tmp_path.glob("run/results/parallel*")]
     assert all(
-        own["cpu"] and own["code"]["encoder_jax"] == encoder_jax.__version__ for own in results
+        result["cpu"] and result["code"]["encoder_jax"] == encoder_jax.__version__
+        for result in results
     )
-    assert len(results) == 3 and all(own["objectives"]["block.py:Parallel"] for own in results)
+    assert len(results) == 3 and all(
+        result["objectives"]["block.py:Parallel"] for result in results
+    )
 
 
 def test_the_readme(trained, monkeypatch, capsys):

@@ -42,8 +42,8 @@ def test_the_preset_keeps_the_rules(module):
 def test_the_search_goes_past_the_best_rate_for_each_pooling(module, peak, attempts):
     scoring, peaks = module("scoring"), {None: peak, "mean": 1e-3}
 
-    def score(own):
-        return -abs(math.log(own[scoring.RATE] / peaks[own.get("pooling")]))
+    def score(settings):
+        return -abs(math.log(settings[scoring.RATE] / peaks[settings.get("pooling")]))
 
     tried = scoring.search(score, pooled=True)
     assert [one["settings"].get("pooling") for one in tried] == [None] * attempts + ["mean"] * 4

@@ -69,16 +69,18 @@ def _members(name, thing):
     word = name.rpartition(".")[2]
     found = {name: word}
     if inspect.isclass(thing):
-        for own in (cls for cls in thing.__mro__[::-1] if cls.__module__.startswith("encoder_jax")):
-            fields = dict.fromkeys(getattr(own, "__dataclass_fields__", ()))
-            for member, value in (fields | vars(own)).items():
+        for base in (
+            cls for cls in thing.__mro__[::-1] if cls.__module__.startswith("encoder_jax")
+        ):
+            fields = dict.fromkeys(getattr(base, "__dataclass_fields__", ()))
+            for member, value in (fields | vars(base)).items():
                 if not member.startswith("_"):
                     found |= _members(f"{name}.{member}", value)
     if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         for place, given in enumerate(inspect.signature(thing).parameters.values()):
             where = "keyword" if given.kind >= given.KEYWORD_ONLY else place
             found[f"{name}({where}: {given.name})"] = word
-    return {key: own for key, own in found.items() if not re.search(INTERNAL, key)}
+    return {key: entry for key, entry in found.items() if not re.search(INTERNAL, key)}
 
 
 def documented(root):

@@ -26,7 +26,7 @@ def create(name, model=None, vocabulary=VOCABULARY, **settings):
 
 @pytest.mark.parametrize(("name", "parent"), [("SparseMLM", "mlm"), ("SparseCausal", "causal")])
 def test_fewer_targets_leave_the_input_as_it_was(name, parent):
-    both = (jax.jit(create(own, mask_rate=0.4).prepare)(FULL, keys(4)) for own in (name, parent))
+    both = (jax.jit(create(each, mask_rate=0.4).prepare)(FULL, keys(4)) for each in (name, parent))
     sparse, whole = jax.device_get(list(both))
     assert np.array_equal(sparse.inputs.tokens, whole.inputs.tokens)
     for row in range(4):

@@ -35,7 +35,7 @@ def served(tmp_path, monkeypatch):
 
 
 def test_a_dataset_is_downloaded_once_unless_it_is_given(served, tmp_path):
-    assert [len(own.examples) for own in Syntax().read(None)] == [40] * 3
+    assert [len(split.examples) for split in Syntax().read(None)] == [40] * 3
     for file in served.iterdir():
         file.unlink()
     assert len(Syntax().read(str(tmp_path))[0].examples) == 40

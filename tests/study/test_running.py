@@ -72,7 +72,7 @@ def test_the_docs_example_in_shards_then_again(tmp_path, capsys, flags, example,
     assert json.loads(cli(capsys, "study", example, *flags, "--dry-run")[1])["to_run"] == 2
     status, out, _ = cli(capsys, "study", example, *flags, "--shard", "1/2")
     scores, done = json.loads(out)["scores"]["4 steps"], results(tmp_path)
-    assert status == 0 and len(scores) == 5 and all(own["syntax"][0] for own in scores.values())
+    assert status == 0 and len(scores) == 5 and all(row["syntax"][0] for row in scores.values())
     assert done["sparse"]["cost"]["tokens"] == done["causal"]["cost"]["tokens"]
     assert done["sparse"]["cost"]["targets"] < done["causal"]["cost"]["targets"] / 3
     assert (tmp_path / "work/figures/4_steps.png").read_bytes().startswith(b"\x89PNG")
@@ -148,8 +148,10 @@ def test_smoke(tmp_path, capsys, flags, name):
         (scores,) = report["scores"].values()
         assert scores["RTD"]["cloze"] is scores["causal lifted"]["cloze"] is None
         assert scores["two-way"]["cloze"] is None and "two-way lifted" not in scores
-        assert len({own["syntax"][0] for own in scores.values()}) == len(scores) == 7
-        spent = [own["cost"]["flops"] for own in results(tmp_path).values() if "cost" in own]
+        assert len({row["syntax"][0] for row in scores.values()}) == len(scores) == 7
+        spent = [
+            result["cost"]["flops"] for result in results(tmp_path).values() if "cost" in result
+        ]
         assert spent == pytest.approx([1e9] * 5, rel=0.01)
 
 

@@ -82,7 +82,7 @@ def test_rates_are_chosen_by_held_out_loss_unless_a_generator_moves_the_target(t
     arms = {"a": Arm({}), "rtd": Arm({"objective.name": "rtd"})}
     plan = schedule(tmp_path, learning_rates=RATES, arms=arms)
     trials = {arm: plan.sweeps(arm)[0].trials for arm in arms}
-    assert [list(own[0][1].evaluations) for own in trials.values()] == [[], ["NER"]]
+    assert [list(runs[0][1].evaluations) for runs in trials.values()] == [[], ["NER"]]
     for (_, run), loss in zip(trials["a"], [3.2, 3.1, 3.3], strict=True):
         plan.results.add(run, {"data": {}, "held_out": {"loss": loss}})
     assert rate(plan.main_run("a", "short", 0)) == RATES[1]

@@ -16,8 +16,8 @@ COSTS = np.array([1, 2, 4, 8, 16.0])
 def curves(rng, multiplier, noise=0.1, costs=COSTS, seeds=4):
     """Concave, and gaining about 1 for each tenfold compute. Half of the variance is the run's."""
     x = np.log10(costs * multiplier)
-    shared, own = rng.randn(seeds, 1), rng.randn(seeds, len(costs))
-    return x - 0.15 * (x - 0.6) ** 2 + noise * (shared + own) / math.sqrt(2)
+    shared, separate = rng.randn(seeds, 1), rng.randn(seeds, len(costs))
+    return x - 0.15 * (x - 0.6) ** 2 + noise * (shared + separate) / math.sqrt(2)
 
 
 def contrast(rng, multiplier, noise=0.1, others=0.1):
@@ -28,10 +28,10 @@ def contrast(rng, multiplier, noise=0.1, others=0.1):
 @given(st.integers(0, 10**6), st.integers(2, 6))
 def test_two_rows_at_one_budget_get_students_test_or_welchs(seed, seeds):
     a, b = np.random.RandomState(seed).randn(2, seeds, 1)
-    own = Contrast(a, b, [a, b])
-    expected = scipy.stats.ttest_ind(a[:, 0], b[:, 0], equal_var=not own.is_noisier)
-    assert own.p_different() == pytest.approx(expected.pvalue)
-    assert own.difference()[1:] == pytest.approx(expected.confidence_interval())
+    contrast = Contrast(a, b, [a, b])
+    expected = scipy.stats.ttest_ind(a[:, 0], b[:, 0], equal_var=not contrast.is_noisier)
+    assert contrast.p_different() == pytest.approx(expected.pvalue)
+    assert contrast.difference()[1:] == pytest.approx(expected.confidence_interval())
 
 
 @pytest.mark.parametrize("factor", [0.2, 1.0, 3.0])
@@ -86,7 +86,11 @@ def test_few_studies_of_twelve_claims_have_any_wrong_verdict(truth, noise, most)
 def test_clear_cases_get_their_verdict_and_an_interval_that_covers(truth, noise, verdict):
     rng = np.random.RandomState(1)
     found = [contrast(rng, truth, noise, noise) for _ in range(240)]
-    verdicts = [own for start in range(0, 240, 12) for own, _ in decide(found[start : start + 12])]
-    covered = [low <= truth <= high for _, low, high in (own.multiplier() for own in found)]
-    assert np.mean([own.startswith(verdict) for own in verdicts]) > 0.9
+    verdicts = [
+        said for start in range(0, 240, 12) for said, _ in decide(found[start : start + 12])
+    ]
+    covered = [
+        low <= truth <= high for _, low, high in (contrast.multiplier() for contrast in found)
+    ]
+    assert np.mean([said.startswith(verdict) for said in verdicts]) > 0.9
     assert 0.92 < np.mean(covered) < 0.995
