@@ -2,16 +2,23 @@ import dataclasses
 import importlib
 import math
 
+import jax
+import numpy as np
 import pytest
 
 from encoder_jax import paths
+from encoder_jax.batch import NO_PAIR
+from encoder_jax.data import pairs, store
 from encoder_jax.datasets.benchmarks import find_task
 from encoder_jax.datasets.source import LabelledSource
 from encoder_jax.errors import Diverged, UserError
+from encoder_jax.model import EncoderConfig
+from encoder_jax.objectives import ObjectiveConfig
 from encoder_jax.study.results import Results
 
 from labelled import write
 from studies import EXPERIMENTS, write_benchmarks
+from support import VOCABULARY, keys
 
 FOLDER = EXPERIMENTS / "speedrun"
 
@@ -23,9 +30,11 @@ def module(monkeypatch):
 
 
 def test_the_tables_match_the_results_and_every_result_is_in_them(module):
-    results = Results(paths.resolve(FOLDER / "results"))
-    assert module("report").tables(results) == (FOLDER / "tables.md").read_text()
-    assert results.by_key.keys() <= {record.key for record in module("records").EVERY}
+    folders = module("records").FOLDERS
+    results = {name: Results(paths.resolve(FOLDER / name)) for name in folders}
+    assert module("report").tables(*results.values()) == (FOLDER / "tables.md").read_text()
+    for name, records in folders.items():
+        assert results[name].by_key.keys() <= {record.key for record in records}
 
 
 def test_the_preset_keeps_the_rules(module):
@@ -76,6 +85,63 @@ def test_no_phrase_of_a_held_out_sentence_is_trained_on(module, tmp_path):
     train, held = module("scoring").without_shared_phrases(*map(source.read, splits))
     assert [example.texts[0] for example in train.examples] == splits["train"][1:]
     assert [example.texts[0] for example in held.examples] == [sentence]
+
+
+def test_cross_validation_holds_out_each_example_once(module, tmp_path):
+    rows = [{"sentence1": f"a {i}", "sentence2": f"b {i}", "label": i % 2} for i in range(90)]
+    (tmp_path / "glue" / "MRPC").mkdir(parents=True)
+    write(tmp_path / "glue" / "MRPC" / "train.jsonl", rows)
+    everything = sorted((row["sentence1"], row["sentence2"]) for row in rows)
+    folds = [
+        [[tuple(example.texts) for example in part.examples] for part in fold]
+        for fold in module("scoring").training_folds("MRPC", tmp_path, 3)
+    ]
+    assert [len(held) for _, held in folds] == [30] * 3
+    assert sorted(texts for _, held in folds for texts in held) == everything
+    assert all(sorted(train + held) == everything for train, held in folds)
+
+
+def random_pairs(rows=200, length=32):
+    """Rows with one pair, with two, and with none."""
+    random = np.random.default_rng(0)
+    windows = store.FIRST_TOKEN + random.integers(10, 40, (2, rows, 22), np.uint16)
+    windows[:, ::3, 12:14] = store.END, store.START
+    windows[:, 0, 1:] = store.END
+    return pairs.pack(*windows, np.arange(rows)[:, None], length, VOCABULARY)
+
+
+def two_texts(inputs, row):
+    """The positions of each text of a row's first example."""
+    tokens, segments, _, types = (np.asarray(field[row]) for field in inputs)
+    plain = (segments == 1) & ~np.isin(tokens, VOCABULARY.special)
+    return [np.flatnonzero(plain & (types == side)) for side in (0, 1)]
+
+
+def test_a_token_is_matched_if_the_other_text_of_its_pair_has_it(module):
+    inputs = random_pairs().inputs
+    scored, _, matched = map(np.asarray, module("matching").matches(inputs, VOCABULARY))
+    assert not scored[0].any() and 0.1 < matched.sum() / scored.sum() < 0.9
+    for row, tokens in enumerate(inputs.tokens):
+        a, b = two_texts(inputs, row)
+        shared = set(tokens[a]) & set(tokens[b])
+        assert list(np.flatnonzero(matched[row])) == [i for i in (*a, *b) if tokens[i] in shared]
+
+
+def test_copying_changes_one_text_and_removes_the_next_sentence_label(module):
+    config = ObjectiveConfig.of(pairs="next_sentence", options={"copy_share": 0.5})
+    objective = module("matching").Matching(config, EncoderConfig.of(), VOCABULARY)
+    batch = random_pairs()
+    copied = jax.device_get(jax.jit(jax.vmap(objective.copy_spans))(batch, keys(200)))
+    edited = copied.pair_labels[:, 0] != batch.pair_labels[:, 0]
+    assert edited.mean() == pytest.approx(0.5, abs=0.1)
+    assert (copied.pair_labels[edited, 0] == NO_PAIR).all()
+    changed = copied.inputs.tokens != batch.inputs.tokens
+    assert not changed[~edited].any() and changed[edited].any(1).mean() > 0.5
+    for row in np.flatnonzero(changed.any(1)):
+        a, b = two_texts(batch.inputs, row)
+        target, source = (a, b) if changed[row, a].any() else (b, a)
+        assert set(np.flatnonzero(changed[row])) <= set(target)
+        assert set(copied.inputs.tokens[row, changed[row]]) <= set(batch.inputs.tokens[row, source])
 
 
 def test_a_changed_setting_hides_a_result_and_other_data_is_refused(module, tmp_path):

@@ -38,6 +38,10 @@ MODELS = {
     # One step, too small to move a weight.
     "unpretrained": _SHAPE | {"steps": 1, "batch_size": 8, "seq_len": 64, scoring.RATE: 1e-30},
 }
+PAIR_TRIALS = {
+    name: _of(f"pairs: {name}", model, {"tasks": scoring.SIX_TASKS, "folds": scoring.FOLDS})
+    for name, model in (trials.pair_settings(_SPEEDRUN) | {"BERT-Tiny": BERT_TINY}).items()
+}
 WHOLE_RUN = _quick("speedrun", _SPEEDRUN, scoring.QUICK_RATE)
 FINAL = {
     (name, task): _of(
@@ -50,3 +54,5 @@ FINAL = {
     for task in scoring.TASKS
 }
 EVERY = *TRIALS.values(), *REFERENCE, WHOLE_RUN, *FINAL.values()
+# Each folder of results. The two searches hold out different examples, so they cannot share one.
+FOLDERS = {"results": EVERY, "pair_results": tuple(PAIR_TRIALS.values())}

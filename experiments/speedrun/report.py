@@ -27,8 +27,19 @@ def quick_scores(*alternatives: Measurement, results: Results) -> dict[str, floa
     found = [results.get(record) for record in alternatives]
     if not all(found):
         return None
-    scores = {key: 100 * max(r["scores"][key] for r in found) for key in COLUMNS[:-1]}
+    scores = {key: 100 * max(r["scores"][key] for r in found) for key in found[0]["scores"]}
     return scores | {"Mean": statistics.mean(scores.values())}
+
+
+def trial_table(columns: list[str], scores: dict[str, Any], parents: dict[str, str]) -> str:
+    lines = []
+    for name, points in scores.items():
+        parent = parents.get(name, "")
+        cells = [f"{points[key]:.1f}" if points else MISSING for key in columns]
+        comparable = points and scores.get(parent)
+        change = f"{points['Mean'] - scores[parent]['Mean']:+.1f}" if comparable else ""
+        lines.append([name, *cells, change, parent])
+    return markdown(["Trial", *columns, "Change", "From"], lines)
 
 
 def ingredients(results: Results) -> str:
@@ -38,15 +49,15 @@ def ingredients(results: Results) -> str:
     scores[PRESET] = quick_scores(records.WHOLE_RUN, results=results)
     scores["BERT-Tiny"] = quick_scores(*records.REFERENCE, results=results)
     parents = {name: parent for name, (parent, _) in trials.TRIALS.items()} | {PRESET: trials.BEST}
-    lines = []
-    for name, own in scores.items():
-        parent = parents.get(name, "")
-        cells = [f"{own[key]:.1f}" if own else MISSING for key in COLUMNS]
-        change = (
-            f"{own['Mean'] - scores[parent]['Mean']:+.1f}" if own and scores.get(parent) else ""
-        )
-        lines.append([name, *cells, change, parent])
-    return markdown(["Trial", *COLUMNS, "Change", "From"], lines)
+    return trial_table(COLUMNS, scores, parents)
+
+
+def pair_ingredients(results: Results) -> str:
+    scores = {
+        name: quick_scores(record, results=results) for name, record in records.PAIR_TRIALS.items()
+    }
+    parents = {name: parent for name, (parent, _) in trials.PAIR_TRIALS.items()}
+    return trial_table([*scoring.SIX_TASKS, "Mean"], scores, parents)
 
 
 def dev_scores(results: Results) -> str:
@@ -55,11 +66,11 @@ def dev_scores(results: Results) -> str:
         found = [results.get(records.FINAL[model, task]) for task in scoring.TASKS]
         seeds = [[100 * (score or 0) for score in r["seeds"]] if r else None for r in found]
         cells = [
-            f"{statistics.median(own):.1f} ({min(own):.1f} to {max(own):.1f})"
+            f"{statistics.median(points):.1f} ({min(points):.1f} to {max(points):.1f})"
             + " †" * (None in result["seeds"])
-            if own
+            if points
             else MISSING
-            for own, result in zip(seeds, found, strict=True)
+            for points, result in zip(seeds, found, strict=True)
         ]
         mean = f"{statistics.mean(map(statistics.median, seeds)):.1f}" if all(seeds) else MISSING
         lines.append([model, *cells, mean])
@@ -81,15 +92,15 @@ def encoder_of(settings: dict[str, Any]) -> EncoderConfig:
 def sizes() -> str:
     encoders = {"speedrun": encoder_of(records.MODELS["speedrun"]), "BERT-Tiny": BERT_TINY}
     lines = (
-        [name, f"{own.layers} × {own.width}", *(f"{n:,}" for n in (own.vocab_size, *size(own)))]
-        for name, own in encoders.items()
+        [name, f"{e.layers} × {e.width}", *(f"{n:,}" for n in (e.vocab_size, *size(e)))]
+        for name, e in encoders.items()
     )
     counts = "Parameters", "Not embeddings", f"Inference FLOPs per token, at length {LENGTH}"
     return markdown(["", "Layers × width", "Vocabulary", *counts], lines)
 
 
-def tables(results: Results) -> str:
-    found = filter(None, map(results.get, records.EVERY))
+def tables(results: Results, pair_results: Results) -> str:
+    found = *results.by_key.values(), *pair_results.by_key.values()
     hours = sum(result["cpu_seconds"] for result in found) / 3600
     return f"""# The speedrun's tables
 
@@ -104,9 +115,16 @@ The median of three seeds, and their range. † includes a seed that diverged, c
 
 ## What each ingredient buys
 
-One seed, on splits cut from the training data. [`trials.py`](trials.py) has each trial's settings.
+One seed, on held-out splits of the training data. [`trials.py`](trials.py) has the settings.
 
 {ingredients(results)}
+
+## What helps with sentence pairs
+
+One pretraining seed. MRPC and RTE are cross-validated in three folds of their training data, and
+the other tasks are scored on a held-out fifth of theirs.
+
+{pair_ingredients(pair_results)}
 
 ## Sizes
 
@@ -119,13 +137,13 @@ Of the encoder, without a head.
 def curve(results: Results) -> Figure:
     figure = Figure((10, 2.9), layout="constrained")
     panels = figure.subplots(1, len(COLUMNS), sharex=True)
-    lines = {key: [records.TRIALS[name] for name in own] for key, own in trials.CURVES.items()}
+    lines = {key: [records.TRIALS[name] for name in names] for key, names in trials.CURVES.items()}
     [*lines.values()][-1].append(records.WHOLE_RUN)
     points = {
         label: {
-            run.settings["flops"]: own
+            run.settings["flops"]: scores
             for run in runs
-            if (own := quick_scores(run, results=results))
+            if (scores := quick_scores(run, results=results))
         }
         for label, runs in lines.items()
     }
@@ -136,7 +154,7 @@ def curve(results: Results) -> Figure:
     )
     for panel, key in zip(panels, COLUMNS, strict=True):
         for label, line in points.items():
-            panel.plot(list(line), [own[key] for own in line.values()], "o-", label=label)
+            panel.plot(list(line), [scores[key] for scores in line.values()], "o-", label=label)
         if plain:
             panel.plot(start.settings["flops"], plain[key], "s", label="no duplicate detection")
         if reference:
@@ -144,12 +162,12 @@ def curve(results: Results) -> Figure:
         panel.set(title=key, xscale="log", xlim=(1e13, 1.2 * records.WHOLE_RUN.settings["flops"]))
     figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.supxlabel("pretraining FLOPs", fontsize="medium")
-    figure.supylabel("points, on training cuts", fontsize="medium")
+    figure.supylabel("points, on held-out training data", fontsize="medium")
     return figure
 
 
 def write(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    results = Results(paths.resolve(out) / "results")
-    (out / "tables.md").write_text(tables(results))
+    results, pair_results = (Results(paths.resolve(out) / name) for name in records.FOLDERS)
+    (out / "tables.md").write_text(tables(results, pair_results))
     curve(results).savefig(out / "curve.png", dpi=110, metadata={"Software": None})

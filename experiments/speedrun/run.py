@@ -20,7 +20,9 @@ from encoder_jax import paths, runtime
 from encoder_jax.checkpoint.run_folder import RunFolder
 from encoder_jax.study.results import Measurement, Results
 
-EVERYTHING = {record.arm: record for record in records.EVERY}
+EVERYTHING = {
+    record.arm: (folder, record) for folder, some in records.FOLDERS.items() for record in some
+}
 
 
 def pretrained(record: Measurement, data: Path, folder: Path) -> tuple[Path | str, dict]:
@@ -40,10 +42,13 @@ def measure(record: Measurement, data: Path, workdir: Path) -> dict[str, Any]:
     scorer = scoring.Scorer(model, data, workdir / "tuned" / name)
     if task := record.method.get("task"):
         outcome |= scorer.full(task)
+    elif "folds" in record.method:
+        outcome["scores"] = scorer.six_tasks()
     else:
         outcome["scores"] = scorer.quick(record.method["rate"])
-    tasks = [task] if task else scoring.QUICK
-    outcome["data"] |= {own: scoring.training_cut(own, data)[1].fingerprint for own in tasks}
+    for name in [task] if task else record.method["tasks"]:
+        [(_, held)] = scoring.training_folds(name, data)
+        outcome["data"][name] = held.fingerprint
     seconds = round(time.process_time() - began)
     return outcome | {"dtype": runtime.fastest_dtype(), "cpu_seconds": seconds}
 
@@ -59,9 +64,10 @@ def main() -> None:
     flags = parser.parse_args()
     runtime.keep_freed_memory()
     runtime.log_to_console()
-    results = Results(paths.resolve(flags.out) / "results")
     for name in flags.only if flags.data else ():
-        if not results.get(record := EVERYTHING[name]):
+        folder, record = EVERYTHING[name]
+        results = Results(paths.resolve(flags.out) / folder)
+        if not results.get(record):
             runtime.log.info("\nRun: %s.", name)
             results.add(record, measure(record, flags.data.resolve(), flags.workdir.resolve()))
             jax.clear_caches()

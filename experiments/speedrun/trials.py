@@ -43,3 +43,30 @@ def settings(trial: str) -> dict[str, Any]:
         return _START
     parent, changes = TRIALS[trial]
     return settings(parent) | changes
+
+
+# The search for a model that compares two texts. It starts from the preset, at a small budget.
+SMALL_PRESET, _MATCHING, _TYPES = "the preset at 3e13 FLOPs", "matching", "token types"
+_SMALL = {"flops": 3e13, "batch_size": 32, "optimizer.learning_rate": 4.5e-3}
+_SMALL |= {"phases": ({"start": 0.8, "seq_len": 128, "batch_size": 16},)}
+_SMALL |= {"eval_every": 0, "checkpoint_every": 0}
+PAIR_TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
+    _MATCHING: (
+        SMALL_PRESET,
+        {"objective.name": "matching:Matching", "objective.pairs": "next_sentence"}
+        | {"objective.duplicate_weight": 0.0},
+    ),
+    # ModernBERT has no token types and no pooler. GTE has both, with post-norm and no window.
+    _TYPES: (
+        _MATCHING,
+        {"model.family": "gte", "model.token_types": 2, "model.norm": "post", "model.bias": True}
+        | {"model.unbiased": ("mlp_in",), "model.local_radius": 0, "model.rope_theta": 1000.0},
+    ),
+}
+
+
+def pair_settings(preset: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    found = {SMALL_PRESET: preset | _SMALL}
+    for name, (parent, changes) in PAIR_TRIALS.items():
+        found[name] = found[parent] | changes
+    return found
