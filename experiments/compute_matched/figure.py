@@ -9,6 +9,7 @@ from encoder_jax.study import figures, scores, verdicts
 from encoder_jax.study.statistics import Estimate
 
 COLOURS = {"causal": "tab:blue", "MLM": "tab:orange", "RTD": "tab:green"}
+ARM_LABELS = {"two-way": "two causal LMs"}
 LABELS = {
     "cloze left_bits_per_byte": "predicting the next word",
     "cloze": "filling a gap (MLM pays for\nbeing told the word's length)",
@@ -93,9 +94,11 @@ def _curves(panel, schedule) -> None:
         if np.isnan(bits).any():
             continue
         panel.plot(flops, bits, ".", color=colour, alpha=0.6)
-        panel.plot(flops, bits.mean(1), color=colour, label=arm)
+        panel.plot(flops, bits.mean(1), color=colour, label=ARM_LABELS.get(arm, arm))
     _finish(panel, "All syntax probes, bits a word\n(lower is better; a point is a seed)")
     panel.set_xticks(flops, budgets)
+    low, high = panel.get_ylim()
+    panel.set_ylim(low, high + 0.15 * (high - low))  # Room for the legend.
 
 
 def _finish(panel, title: str) -> None:
@@ -103,4 +106,4 @@ def _finish(panel, title: str) -> None:
     panel.set_title(title, fontsize="medium")
     panel.minorticks_off()
     panel.spines[["top", "right"]].set_visible(False)
-    panel.legend(frameon=False)
+    panel.legend(frameon=False, handlelength=1, labelspacing=0.2)
