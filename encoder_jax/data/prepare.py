@@ -1,8 +1,9 @@
 """Tokenizes a corpus into a store: shard by shard, in bounded memory, and resumably."""
 
 import collections
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from encoder_jax import paths
@@ -14,7 +15,7 @@ from encoder_jax.data.shards import Source, first_tokenizer, total_rate
 from encoder_jax.data.store import TokenStore
 from encoder_jax.data.tokenizing import Runner, ShardWriter, on_this_host
 from encoder_jax.errors import UserError
-from encoder_jax.runtime import SINGLE_HOST, Hosts, log, wait_for_file
+from encoder_jax.runtime import SINGLE_HOST, Hosts, lock, log, wait_for_file
 from encoder_jax.tokenizer.adapting import Extension, extended
 from encoder_jax.tokenizer.core import Readability, Tokenizer
 from encoder_jax.tokenizer.learning import TokenizerConfig, sample_characters, train_tokenizer
@@ -97,10 +98,22 @@ def _open_or_build(
         tokenizer = _learn_tokenizer(corpus, config, tokenizer, parent / name, hosts)
     key = paths.fingerprint([identity, tokenizer.fingerprint])
     folder = out or cache / ("stores" if whole_documents else "stores-2") / key
-    _claim(folder, key, hosts)
-    if not (folder / store.MANIFEST).exists():
-        _build(corpus, config, tokenizer, folder, hosts, whole_documents, runner)
+    with _turn_to_write(folder / store.MANIFEST, hosts) as missing:
+        _claim(folder, key, hosts)
+        if missing:
+            _build(corpus, config, tokenizer, folder, hosts, whole_documents, runner)
     return TokenStore(folder)
+
+
+@contextlib.contextmanager
+def _turn_to_write(file: paths.Path, hosts: Hosts) -> Iterator[bool]:
+    """Locks the folder if `file` is missing, and says whether it still is.
+
+    Runs that share a cache often start together. One does the work, and the others use its result.
+    """
+    locks = hosts.is_leader and not file.exists()
+    with lock.exclusive(file.parent, wait=True) if locks else contextlib.nullcontext():
+        yield hosts.gather(locks and not file.exists())[0]
 
 
 def is_store(source: str) -> bool:
@@ -120,7 +133,6 @@ def is_store(source: str) -> bool:
 def _claim(folder: paths.Path, key: str, hosts: Hosts) -> None:
     """Marks the folder as the store with this key, and refuses one that has another key."""
     if hosts.is_leader and not (folder / _PLAN).exists():
-        paths.make_folder(folder)
         paths.write_json(folder / _PLAN, {"key": key})
     wait_for_file(folder / _PLAN)
     if paths.read_json(folder / _PLAN).get("key") != key:
@@ -141,29 +153,33 @@ def _learn_tokenizer(
     folder: paths.Path,
     hosts: Hosts,
 ) -> Tokenizer:
-    if hosts.is_leader and not (folder / "tokenizer.json").exists():
-        if isinstance(recipe, Extension):
-            log.info("Learning up to %s new tokens.", f"{recipe.count:,}")
-        else:
-            log.info("Learning a vocabulary of %s tokens.", f"{recipe.vocab_size:,}")
-        characters = sample_characters(recipe.vocab_size) / total_rate(corpus)
-        texts = [
-            text
-            for source in corpus
-            for text in sample(source, _holdout(source, config), int(characters * source.rate))
-        ]
-        if isinstance(recipe, Extension):
-            tokenizer = extended(recipe.old, texts, recipe.count)
-        else:
-            tokenizer = train_tokenizer(texts, recipe)
-        if tokenizer.size < recipe.vocab_size:
-            log.warning(
-                "The text is enough for only %s tokens of vocabulary.", f"{tokenizer.size:,}"
-            )
-        paths.make_folder(folder)
-        tokenizer.save(folder)
+    with _turn_to_write(folder / "tokenizer.json", hosts) as missing:
+        if missing and hosts.is_leader:
+            _tokenizer_from_sample(corpus, config, recipe).save(folder)
     wait_for_file(folder / "tokenizer.json")
     return load_tokenizer(folder)
+
+
+def _tokenizer_from_sample(
+    corpus: Sequence[Source], config: DataConfig, recipe: TokenizerConfig | Extension
+) -> Tokenizer:
+    if isinstance(recipe, Extension):
+        log.info("Learning up to %s new tokens.", f"{recipe.count:,}")
+    else:
+        log.info("Learning a vocabulary of %s tokens.", f"{recipe.vocab_size:,}")
+    characters = sample_characters(recipe.vocab_size) / total_rate(corpus)
+    texts = [
+        text
+        for source in corpus
+        for text in sample(source, _holdout(source, config), int(characters * source.rate))
+    ]
+    if isinstance(recipe, Extension):
+        tokenizer = extended(recipe.old, texts, recipe.count)
+    else:
+        tokenizer = train_tokenizer(texts, recipe)
+    if tokenizer.size < recipe.vocab_size:
+        log.warning("The text is enough for only %s tokens of vocabulary.", f"{tokenizer.size:,}")
+    return tokenizer
 
 
 def _build(

@@ -1,6 +1,7 @@
 """Keeps two runs out of one folder."""
 
 import contextlib
+import itertools
 import threading
 import time
 import uuid
@@ -13,23 +14,38 @@ from encoder_jax.errors import UserError
 from encoder_jax.runtime.process import log
 
 LEASE_SECONDS = 40.0
+_RETRY_SECONDS = 0.2
 _ABSENT = "0"  # The generation of an object that does not exist.
 _lost_leases: set[paths.Path] = set()
 
 
+class _InUse(UserError):
+    def __init__(self, path: paths.Path):
+        super().__init__(
+            f"{path.parent} is in use by another run. Stop that one, or choose another folder."
+        )
+
+
 @contextlib.contextmanager
-def exclusive(folder: paths.Path) -> Iterator[None]:
-    """Locks a folder. The lock of a run that was killed frees itself."""
+def exclusive(folder: paths.Path, wait: bool = False) -> Iterator[None]:
+    """Locks a folder. The lock of a run that was killed frees itself.
+
+    If another run holds it, this raises an error, or with `wait` takes it after that run.
+    """
     paths.make_folder(folder)
     lock = _lease if paths.is_remote(folder) else _file_lock
-    with lock(folder / ".lock"):
+    with contextlib.ExitStack() as stack:
+        for attempt in itertools.count():
+            try:
+                stack.enter_context(lock(folder / ".lock"))
+                break
+            except _InUse:
+                if not wait:
+                    raise
+                if not attempt:
+                    log.info("Waiting for another run to finish writing %s.", folder)
+                time.sleep(_RETRY_SECONDS)
         yield
-
-
-def _in_use(path: paths.Path) -> UserError:
-    return UserError(
-        f"{path.parent} is in use by another run. Stop that one, or choose another folder."
-    )
 
 
 @contextlib.contextmanager
@@ -38,7 +54,7 @@ def _file_lock(path: paths.Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise _in_use(path) from None
+        raise _InUse(path) from None
     except OSError as error:
         raise UserError(f"Cannot write in {path.parent}: {error.strerror}.") from None
     try:
@@ -59,7 +75,7 @@ def _lease(path: paths.Path) -> Iterator[None]:
     owner = uuid.uuid4().hex.encode()
     generation = _replace(path, _wait_for_expiry(path), owner)
     if not generation:
-        raise _in_use(path)
+        raise _InUse(path)
     released = threading.Event()
 
     def renew() -> None:
@@ -93,7 +109,7 @@ def _wait_for_expiry(path: paths.Path) -> str:
         time.sleep(LEASE_SECONDS / 20)
         current = _generation(path)
         if current not in (generation, _ABSENT):
-            raise _in_use(path)
+            raise _InUse(path)
         generation = current
     return generation
 

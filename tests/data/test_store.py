@@ -1,6 +1,8 @@
 import json
 import shutil
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -48,6 +50,24 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(tokenizing, "PART_ENTRIES", 50)
     monkeypatch.setattr(tokenizing, "CHUNK_CHARACTERS", 500)
     monkeypatch.setattr(shards, "SHARD_BYTES", 1)
+
+
+def test_runs_that_start_together_tokenize_once(tmp_path, caplog):
+    text, builds = write_jsonl(tmp_path / "text.jsonl", documents(200)), []
+
+    def slowly(writers):
+        builds.append(writers)
+        time.sleep(0.5)  # Long enough for the others to arrive.
+        tokenizing.on_this_host(writers)
+
+    def run(_):
+        settings = DataConfig.of(), TokenizerConfig.of(name="", vocab_size=100)
+        return prepare(str(text), *settings, cache=paths.Path(tmp_path / "cache"), runner=slowly)
+
+    with caplog.at_level("INFO", "encoder_jax"), ThreadPoolExecutor(3) as pool:
+        stores = list(pool.map(run, range(3)))
+    assert len(builds) == caplog.text.count("Learning a vocabulary") == 1
+    assert ids(stores[0].train[0]) == ids(stores[1].train[0]) == ids(stores[2].train[0]) != []
 
 
 @pytest.mark.parametrize("size", [32_766, 32_767])
