@@ -122,7 +122,8 @@ One seed, on held-out splits of the training data. [`trials.py`](trials.py) has 
 ## What helps with sentence pairs
 
 One pretraining seed. MRPC and RTE are cross-validated in three folds of their training data, and
-the other tasks are scored on a held-out fifth of theirs.
+the other tasks are scored on a held-out fifth of theirs. All models have the same learning rates,
+which on the first three tasks are too high for BERT-Tiny, so compare with it on the pairs only.
 
 {pair_ingredients(pair_results)}
 
