@@ -13,6 +13,7 @@ from encoder_jax.data.documents import DataConfig
 from encoder_jax.data.loader import Layout, Loader, held_out_batches
 from encoder_jax.data.order import Position, _apportion, _integer_weights
 from encoder_jax.data.prepare import prepare
+from encoder_jax.data.store import TokenStore
 from encoder_jax.training import loop
 from encoder_jax.training.job import plan_job
 
@@ -119,8 +120,9 @@ def test_batches_are_the_same_on_any_number_of_hosts(store_of, request, hosts, p
 
 
 def test_a_host_reads_a_large_store_in_its_own_blocks(store_of, in_blocks, monkeypatch):
-    host, reads = load(store_of(500), np.array([2, 3])), []
-    stream, windows = store_of(500).train[0], host.layout.windows_per_block()
+    store = TokenStore(store_of(500).folder)  # Other tests' loaders may still be prefetching.
+    host, reads = load(store, np.array([2, 3])), []
+    stream, windows = store.train[0], host.layout.windows_per_block()
     read = stream.read
     monkeypatch.setattr(stream, "read", lambda *where: reads.append(where) or read(*where))
     for step in range(3 * windows, 4 * windows):
@@ -142,14 +144,15 @@ def test_repeats_draw_the_first_batches_again_in_new_orders(store_of, request, b
 
 
 def test_a_late_batch_takes_the_same_reads_as_an_early_one(store_of, monkeypatch):
-    stream, reads = store_of(500).train[0], []
+    store = TokenStore(store_of(500).folder)  # Other tests' loaders may still be prefetching.
+    stream, reads = store.train[0], []
     read = stream._read_from_piece
     monkeypatch.setattr(
         stream, "_read_from_piece", lambda *where: reads.append(where) or read(*where)
     )
     for step in 10, 1_000_000, 2_000_000_000:
         reads.clear()
-        assert len(words_of([load(store_of(500))(step)])) > 100 and len(reads) == 8
+        assert len(words_of([load(store)(step)])) > 100 and len(reads) == 8
 
 
 def test_a_corpus_shorter_than_a_row_fills_it(tmp_path):
