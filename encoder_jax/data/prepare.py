@@ -107,13 +107,9 @@ def _open_or_build(
 
 @contextlib.contextmanager
 def _turn_to_write(file: paths.Path, hosts: Hosts) -> Iterator[bool]:
-    """Locks the folder if `file` is missing, and says whether it still is.
-
-    Runs that share a cache often start together. One does the work, and the others use its result.
-    """
-    locks = hosts.is_leader and not file.exists()
-    with lock.exclusive(file.parent, wait=True) if locks else contextlib.nullcontext():
-        yield hosts.gather(locks and not file.exists())[0]
+    """The leader waits for its turn, and tells every host whether `file` is still missing."""
+    with lock.turn_to_write(file) if hosts.is_leader else contextlib.nullcontext(False) as missing:
+        yield hosts.gather(missing)[0]
 
 
 def is_store(source: str) -> bool:

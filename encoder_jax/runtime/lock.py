@@ -49,6 +49,16 @@ def exclusive(folder: paths.Path, wait: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def turn_to_write(file: paths.Path) -> Iterator[bool]:
+    """Locks the folder if `file` is missing, and says whether it still is.
+
+    Runs that share a cache often start together. One does the work, and the others use its result.
+    """
+    with contextlib.nullcontext() if file.exists() else exclusive(file.parent, wait=True):
+        yield not file.exists()
+
+
+@contextlib.contextmanager
 def _file_lock(path: paths.Path) -> Iterator[None]:
     lock = filelock.FileLock(str(path))
     try:

@@ -106,6 +106,26 @@ with lock.exclusive(folder):
     assert "in use by another run" in refused and taken == "taken over"
 
 
+def test_a_run_that_waits_for_a_lease_finds_the_file_that_its_holder_wrote(bucket):
+    script = """
+import threading, time
+from encoder_jax.runtime import lock
+lock.LEASE_SECONDS, file = 1.0, paths.resolve("gs://bucket/cache/store.json")
+def second():
+    with lock.turn_to_write(file) as missing:
+        print("second", missing)
+with lock.turn_to_write(file) as missing:
+    waiter = threading.Thread(target=second)
+    waiter.start()
+    time.sleep(1.5)
+    file.write_bytes(b"{}")
+    print("first", missing)
+waiter.join()
+"""
+    printed = python(PRELUDE + script, **bucket.environment).splitlines()
+    assert printed == ["first True", "second False"]
+
+
 def test_of_two_runs_that_take_a_lease_over_one_wins_and_the_old_holder_stops(bucket):
     script = """
 import time
