@@ -26,7 +26,8 @@ EACH_STUDY = for name in compute_matched signal_density; do $(STUDY) $(1) || exi
 reproduce: $(VENV)/.installed
 	@mkdir -p runs
 	@($(call EACH_STUDY,--shard 2/2)) >runs/reproduce.log 2>&1 & \
-		($(call EACH_STUDY,--shard 1/2)) >/dev/null; wait
+		($(call EACH_STUDY,--shard 1/2)) >/dev/null; \
+		wait $$! || { echo "The second process failed, so its work is done next:"; tail -5 runs/reproduce.log; }
 	@$(call EACH_STUDY)
 
 install: $(VENV)/.installed
