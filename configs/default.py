@@ -83,16 +83,18 @@ def get_config() -> ConfigDict:
     model.attention = "auto"  # The kernel: xla, splash, or auto for splash where a TPU can use it.
 
     objective = config.objective = ConfigDict()
-    objective.name = "mlm"  # mlm, rtd, causal, mntp, diffusion, gpt_bert, or file.py:Class
+    objective.name = (
+        "mlm"  # mlm, rtd, causal, mntp, diffusion, gpt_bert, matching, or file.py:Class
+    )
 
-    # Masking, for mlm, rtd, mntp and gpt_bert.
+    # Masking, for mlm, rtd, mntp, gpt_bert and matching.
     objective.mask_rate = 0.15  # The share of non-special tokens that is chosen for prediction.
     objective.mask_share = 0.8  # The share of chosen tokens that is shown as [MASK].
     objective.random_share = 0.1  # The share shown as a random token. The rest stay as they are.
     objective.selection = "token"  # What is chosen together: token, word, or span of words.
     objective.mean_span = 3.8  # The mean length of a span, in words. Lengths are geometric.
 
-    # Further losses, for mlm and mntp.
+    # Further losses, for mlm, mntp and matching.
     objective.pairs = "none"  # none, next_sentence (BERT's), or sentence_order (ALBERT's)
     # The weight of a loss that asks whether each visible token occurs again in its document.
     objective.duplicate_weight = 0.0

@@ -140,7 +140,10 @@ class EncoderConfig(Section):
 class HeadConfig:
     """A head that scores vectors: an optional hidden layer, then a linear map to the labels."""
 
-    kind: Literal["classification", "tagging", "span", "choice", "rtd", "pair", "duplicate"]
+    kind: Literal[
+        "classification", "tagging", "span", "choice",
+        "rtd", "pair", "duplicate", "match", "coverage",
+    ]  # fmt: skip
     labels: tuple[str, ...]
     # "tokens" scores every position. "pooler" is the class token through the encoder's pooler.
     # "late" scores every position and averages the scores.
@@ -172,3 +175,5 @@ class DenseConfig:
 RTD_HEAD = HeadConfig("rtd", ("replaced",), hidden="gelu", loss="sigmoid")
 PAIR_HEAD = HeadConfig("pair", ("follows", "does not follow"), pooling="pooler")
 DUPLICATE_HEAD = HeadConfig("duplicate", ("occurs again",), loss="sigmoid")
+MATCH_HEAD = HeadConfig("match", ("in the other text", "in the second text"), loss="sigmoid")
+COVERAGE_HEAD = HeadConfig("coverage", ("first", "second"), pooling="pooler", loss="sigmoid")

@@ -10,6 +10,7 @@ from encoder_jax.objectives.causal import CausalLM
 from encoder_jax.objectives.diffusion import MaskedDiffusion
 from encoder_jax.objectives.gpt_bert import GptBert
 from encoder_jax.objectives.losses import Term, token_loss
+from encoder_jax.objectives.matching import Matching
 from encoder_jax.objectives.mlm import MaskedLM, MaskedNextToken
 from encoder_jax.objectives.rtd import ReplacedTokenDetection
 
@@ -20,6 +21,7 @@ __all__ = [
     "MaskedDiffusion",
     "MaskedLM",
     "MaskedNextToken",
+    "Matching",
     "Objective",
     "ObjectiveConfig",
     "ReplacedTokenDetection",
@@ -34,6 +36,7 @@ _BUILT_IN: dict[str, type[Objective]] = {
     "mntp": MaskedNextToken,
     "diffusion": MaskedDiffusion,
     "gpt_bert": GptBert,
+    "matching": Matching,
 }
 
 

@@ -47,6 +47,9 @@ class ObjectiveConfig(Section):
         )
         if self.name in ("rtd", "causal", "diffusion", "gpt_bert"):
             require(self.pairs == "none", "objective.pairs", self.pairs, f"none with {self.name}")
+        if self.name == "matching":
+            wanted = "next_sentence or sentence_order with matching"
+            require(self.pairs != "none", "objective.pairs", self.pairs, wanted)
 
 
 class Example(NamedTuple):

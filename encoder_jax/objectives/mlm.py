@@ -15,7 +15,7 @@ from flax import nnx
 
 from encoder_jax.batch import NO_PAIR, Batch, Inputs, Vocabulary, max_pairs
 from encoder_jax.errors import UserError
-from encoder_jax.model import EncoderConfig, Network, cost
+from encoder_jax.model import EncoderConfig, HeadConfig, Network, cost
 from encoder_jax.model.config import DUPLICATE_HEAD, PAIR_HEAD
 from encoder_jax.model.layers import Keys, take
 from encoder_jax.model.network import Architecture
@@ -57,12 +57,12 @@ class MaskedLM(Objective):
             "rows_without_targets": Term.over(~example.scored.any(-1), has_text_B),
         }
         if self.has_pairs:
-            terms |= self._pair_terms(network, example, hidden_BTH)
+            terms |= self.pair_terms(network, example, hidden_BTH)
         if self.config.duplicate_weight:
             terms |= self._duplicate_terms(network, example, hidden_BTH)
         return terms
 
-    def _pair_terms(
+    def pair_terms(
         self, network: Network, example: Example, hidden_BTH: jax.Array
     ) -> dict[str, Term]:
         """Next-sentence or sentence-order prediction, from the class token of each pair."""
@@ -112,13 +112,14 @@ class MaskedLM(Objective):
         heads = (PAIR_HEAD,) if self.has_pairs else ()
         return dataclasses.replace(super().architecture, heads=heads)
 
+    @property
+    def training_heads(self) -> tuple[HeadConfig, ...]:
+        """The heads that only training needs. A loaded model does not have them."""
+        return (DUPLICATE_HEAD,) if self.config.duplicate_weight else ()
+
     def build(self, rngs: nnx.Rngs) -> Network:
-        """Adds the duplicate head, which only training needs."""
-        architecture = self.architecture
-        if self.config.duplicate_weight:
-            heads = (*architecture.heads, DUPLICATE_HEAD)
-            architecture = dataclasses.replace(architecture, heads=heads)
-        return architecture.build(rngs)
+        heads = (*self.architecture.heads, *self.training_heads)
+        return dataclasses.replace(self.architecture, heads=heads).build(rngs)
 
     def slots(self, length: int) -> int:
         return masking.slot_count(self.config.mask_rate, length)

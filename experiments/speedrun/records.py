@@ -19,40 +19,27 @@ def _of(label: str, model: dict[str, Any] | str, method: dict[str, Any]) -> Meas
     return Measurement(label, method, model)
 
 
-def _quick(label: str, model: dict[str, Any] | str, rate: float) -> Measurement:
-    return _of(label, model, {"tasks": scoring.QUICK, "rate": rate})
-
-
-TRIALS = {
-    name: _quick(name, trials.settings(name), scoring.QUICK_RATE)
-    for name in (trials.START, *trials.TRIALS)
-}
-# The rate that suits our models is too high for it.
-REFERENCE = [_quick(f"BERT-Tiny at {rate:g}", BERT_TINY, rate) for rate in (3e-4, 1e-3)]
-
-_SPEEDRUN = validation.flatten(presets.with_defaults("speedrun"))
-_SHAPE = {k: v for k, v in _SPEEDRUN.items() if k.startswith(("model.", "tokenizer."))}
 MODELS = {
-    "speedrun": _SPEEDRUN,
+    "speedrun": validation.flatten(presets.with_defaults("speedrun")),
     "BERT-Tiny": BERT_TINY,
-    # One step, too small to move a weight.
-    "unpretrained": _SHAPE | {"steps": 1, "batch_size": 8, "seq_len": 64, scoring.RATE: 1e-30},
 }
-PAIR_TRIALS = {
-    name: _of(f"pairs: {name}", model, {"tasks": scoring.SIX_TASKS, "folds": scoring.FOLDS})
-    for name, model in (trials.pair_settings(_SPEEDRUN) | {"BERT-Tiny": BERT_TINY}).items()
+_TRIED = {name: trials.settings(name) for name in (trials.START, *trials.TRIALS)} | MODELS
+_FOLDS = {name: task.folds for name, task in scoring.TASKS.items() if task.folds > 1}
+TRIALS = {
+    name: _of(f"trial: {name}", model, {"tasks": scoring.QUICK, "folds": _FOLDS})
+    for name, model in _TRIED.items()
 }
-WHOLE_RUN = _quick("speedrun", _SPEEDRUN, scoring.QUICK_RATE)
+
+_SEARCH = {"rates": scoring.RATES, "first": scoring.FIRST_RATE}
+_METHODS = {
+    name: task._asdict() | _SEARCH | scoring.SHORTER_SEARCH.get(name, {})
+    for name, task in scoring.TASKS.items()
+}
+_METHODS |= {name: task._asdict() for name, task in scoring.UNSEEN.items()}
+_METHODS["SciFact"] = scoring.CROPS
 FINAL = {
-    (name, task): _of(
-        f"{name} on {task}",
-        model,
-        {"task": task, "rates": scoring.RATES, "first": scoring.FIRST_RATE}
-        | scoring.SHORTER_SEARCH.get(task, {}),
-    )
+    (name, task): _of(f"{name} on {task}", model, {"task": task} | method)
     for name, model in MODELS.items()
-    for task in scoring.TASKS
+    for task, method in _METHODS.items()
 }
-EVERY = *TRIALS.values(), *REFERENCE, WHOLE_RUN, *FINAL.values()
-# Each folder of results. The two searches hold out different examples, so they cannot share one.
-FOLDERS = {"results": EVERY, "pair_results": tuple(PAIR_TRIALS.values())}
+EVERY = *TRIALS.values(), *FINAL.values()

@@ -1,4 +1,4 @@
-"""The speedrun's tables and figure, from the results that there are."""
+"""The speedrun's tables, from the results that there are."""
 
 import dataclasses
 import statistics
@@ -6,75 +6,68 @@ from pathlib import Path
 from typing import Any
 
 import records
+import scipy.stats
 import scoring
 import trials
-from matplotlib.figure import Figure
 
 from encoder_jax import paths
 from encoder_jax.config.pretrain import RunConfig
 from encoder_jax.model import EncoderConfig, cost
 from encoder_jax.model.network import Architecture, Blueprint
-from encoder_jax.study.results import Measurement, Results
+from encoder_jax.study.results import Results
 from encoder_jax.study.tables import markdown
 
-COLUMNS, MISSING, LENGTH = [scoring.PROBE, *scoring.QUICK, "Mean"], "…", 128
-PRESET = "the preset: 10× the compute"
+MISSING, LENGTH = "…", 128
 BERT_TINY = EncoderConfig.of(layers=2, width=128, heads=2, mlp_width=512, pooler=True)
+# The rows of each table: a task, and where its result keeps the seeds' scores.
+SIX = {task: (task, "seeds") for task in scoring.TASKS}
+OTHERS = {"MRPC's test pairs": ("MRPC", "test")}
+OTHERS |= {task: (task, "seeds") for task in (*scoring.UNSEEN, "SciFact")}
 
 
-def quick_scores(*alternatives: Measurement, results: Results) -> dict[str, float] | None:
-    """In points, and on each task the best of the alternatives."""
-    found = [results.get(record) for record in alternatives]
-    if not all(found):
-        return None
-    scores = {key: 100 * max(r["scores"][key] for r in found) for key in found[0]["scores"]}
-    return scores | {"Mean": statistics.mean(scores.values())}
+def seed_points(results: Results, task: str, key: str) -> list[list[float]] | None:
+    """Each model's score from each seed. A seed that diverged scores 0."""
+    found = [results.get(records.FINAL[model, task]) for model in records.MODELS]
+    return [[100 * (score or 0) for score in r[key]] for r in found] if all(found) else None
 
 
-def trial_table(columns: list[str], scores: dict[str, Any], parents: dict[str, str]) -> str:
-    lines = []
-    for name, points in scores.items():
-        parent = parents.get(name, "")
-        cells = [f"{points[key]:.1f}" if points else MISSING for key in columns]
-        comparable = points and scores.get(parent)
-        change = f"{points['Mean'] - scores[parent]['Mean']:+.1f}" if comparable else ""
-        lines.append([name, *cells, change, parent])
-    return markdown(["Trial", *columns, "Change", "From"], lines)
+def spread(points: list[float]) -> str:
+    bounds = f" ({min(points):.1f} to {max(points):.1f})" if len(points) > 1 else ""
+    return f"{statistics.median(points):.1f}{bounds}"
+
+
+def comparison(results: Results, rows: dict[str, tuple[str, str]], with_mean: bool) -> str:
+    lines, medians = [], []
+    for label, (task, key) in rows.items():
+        if not (points := seed_points(results, task, key)):
+            lines.append([label, *[MISSING] * 5])
+            continue
+        ours, theirs = points
+        medians.append([*map(statistics.median, points)])
+        lead = f"{medians[-1][0] - medians[-1][1]:+.1f}"
+        p = scipy.stats.ttest_ind(ours, theirs, equal_var=False).pvalue if len(ours) > 1 else None
+        p_text = "" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+        lines.append([label, str(len(ours)), *map(spread, points), lead, p_text])
+    if with_mean and len(medians) == len(rows):
+        ours, theirs = map(statistics.mean, zip(*medians, strict=True))
+        lines.append(["Mean", "", f"{ours:.1f}", f"{theirs:.1f}", f"{ours - theirs:+.1f}", ""])
+    return markdown(["", "Seeds", *records.MODELS, "Lead", "p"], lines)
 
 
 def ingredients(results: Results) -> str:
-    scores = {
-        name: quick_scores(record, results=results) for name, record in records.TRIALS.items()
-    }
-    scores[PRESET] = quick_scores(records.WHOLE_RUN, results=results)
-    scores["BERT-Tiny"] = quick_scores(*records.REFERENCE, results=results)
-    parents = {name: parent for name, (parent, _) in trials.TRIALS.items()} | {PRESET: trials.BEST}
-    return trial_table(COLUMNS, scores, parents)
-
-
-def pair_ingredients(results: Results) -> str:
-    scores = {
-        name: quick_scores(record, results=results) for name, record in records.PAIR_TRIALS.items()
-    }
-    parents = {name: parent for name, (parent, _) in trials.PAIR_TRIALS.items()}
-    return trial_table([*scoring.SIX_TASKS, "Mean"], scores, parents)
-
-
-def dev_scores(results: Results) -> str:
-    lines = []
-    for model in records.MODELS:
-        found = [results.get(records.FINAL[model, task]) for task in scoring.TASKS]
-        seeds = [[100 * (score or 0) for score in r["seeds"]] if r else None for r in found]
-        cells = [
-            f"{statistics.median(points):.1f} ({min(points):.1f} to {max(points):.1f})"
-            + " †" * (None in result["seeds"])
-            if points
-            else MISSING
-            for points, result in zip(seeds, found, strict=True)
-        ]
-        mean = f"{statistics.mean(map(statistics.median, seeds)):.1f}" if all(seeds) else MISSING
-        lines.append([model, *cells, mean])
-    return markdown(["", *scoring.TASKS, "Mean"], lines)
+    parents = {name: parent for name, (parent, _) in trials.TRIALS.items()}
+    parents["speedrun"] = trials.BEST
+    lines, means = [], {}
+    for name, record in records.TRIALS.items():
+        parent = parents.get(name, "")
+        if not (result := results.get(record)):
+            lines.append([name, *[MISSING] * (len(scoring.TASKS) + 2), parent])
+            continue
+        points = [100 * result["scores"][task] for task in scoring.TASKS]
+        means[name] = statistics.mean(points)
+        change = f"{means[name] - means[parent]:+.1f}" if parent in means else ""
+        lines.append([name, *(f"{p:.1f}" for p in (*points, means[name])), change, parent])
+    return markdown(["Trial", *scoring.TASKS, "Mean", "Change", "From"], lines)
 
 
 def size(encoder: EncoderConfig) -> tuple[int, int, int]:
@@ -86,7 +79,10 @@ def size(encoder: EncoderConfig) -> tuple[int, int, int]:
 
 def encoder_of(settings: dict[str, Any]) -> EncoderConfig:
     config = RunConfig.of(settings)
-    return dataclasses.replace(config.model, vocab_size=config.tokenizer.vocab_size)
+    has_pooler = config.model.pooler or config.objective.pairs != "none"
+    return dataclasses.replace(
+        config.model, vocab_size=config.tokenizer.vocab_size, pooler=has_pooler
+    )
 
 
 def sizes() -> str:
@@ -99,33 +95,31 @@ def sizes() -> str:
     return markdown(["", "Layers × width", "Vocabulary", *counts], lines)
 
 
-def tables(results: Results, pair_results: Results) -> str:
-    found = *results.by_key.values(), *pair_results.by_key.values()
-    hours = sum(result["cpu_seconds"] for result in found) / 3600
+def tables(results: Results) -> str:
+    hours = sum(result["cpu_seconds"] for result in results.by_key.values()) / 3600
     return f"""# The speedrun's tables
 
-Written by `run.py`; [README.md](README.md) has the methods. Points out of 100.
-{MISSING} is not run yet. These results took {hours:.1f} core-hours.
+Written by `run.py`; [README.md](README.md) has the methods. Scores are points out of 100.
+These results took {hours:.1f} core-hours.
 
-## On the dev sets
+## The six tasks, on their dev sets
 
-The median of three seeds, and their range. † includes a seed that diverged, counted as 0.
+Each cell is the median over fine-tuning seeds, with their range. p is from Welch's test on the
+seeds, so it leaves out the noise of pretraining and of the dev sets themselves.
 
-{dev_scores(results)}
+{comparison(results, SIX, with_mean=True)}
 
-## What each ingredient buys
+## Data that played no part in the recipe
 
-One seed, on held-out splits of the training data. [`trials.py`](trials.py) has the settings.
+{comparison(results, OTHERS, with_mean=False)}
+
+## The trials
+
+One pretraining seed each, scored on the training data alone. [`trials.py`](trials.py) has the
+settings. The speedrun has 15 times the compute of the trials above it. All models have the same
+learning rates, which on CoNLL are too high for BERT-Tiny.
 
 {ingredients(results)}
-
-## What helps with sentence pairs
-
-One pretraining seed. MRPC and RTE are cross-validated in three folds of their training data, and
-the other tasks are scored on a held-out fifth of theirs. All models have the same learning rates,
-which on the first three tasks are too high for BERT-Tiny, so compare with it on the pairs only.
-
-{pair_ingredients(pair_results)}
 
 ## Sizes
 
@@ -135,40 +129,6 @@ Of the encoder, without a head.
 """
 
 
-def curve(results: Results) -> Figure:
-    figure = Figure((10, 2.9), layout="constrained")
-    panels = figure.subplots(1, len(COLUMNS), sharex=True)
-    lines = {key: [records.TRIALS[name] for name in names] for key, names in trials.CURVES.items()}
-    [*lines.values()][-1].append(records.WHOLE_RUN)
-    points = {
-        label: {
-            run.settings["flops"]: scores
-            for run in runs
-            if (scores := quick_scores(run, results=results))
-        }
-        for label, runs in lines.items()
-    }
-    start = records.TRIALS[trials.START]
-    plain, reference = (
-        quick_scores(start, results=results),
-        quick_scores(*records.REFERENCE, results=results),
-    )
-    for panel, key in zip(panels, COLUMNS, strict=True):
-        for label, line in points.items():
-            panel.plot(list(line), [scores[key] for scores in line.values()], "o-", label=label)
-        if plain:
-            panel.plot(start.settings["flops"], plain[key], "s", label="no duplicate detection")
-        if reference:
-            panel.axhline(reference[key], color="0.4", linestyle="--", label="BERT-Tiny")
-        panel.set(title=key, xscale="log", xlim=(1e13, 1.2 * records.WHOLE_RUN.settings["flops"]))
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    figure.supxlabel("pretraining FLOPs", fontsize="medium")
-    figure.supylabel("points, on held-out training data", fontsize="medium")
-    return figure
-
-
 def write(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    results, pair_results = (Results(paths.resolve(out) / name) for name in records.FOLDERS)
-    (out / "tables.md").write_text(tables(results, pair_results))
-    curve(results).savefig(out / "curve.png", dpi=110, metadata={"Software": None})
+    (out / "tables.md").write_text(tables(Results(paths.resolve(out) / "results")))

@@ -1,8 +1,9 @@
-"""Runs what is missing of the speedrun, and rewrites its tables and figure.
+"""Runs what is missing of the speedrun, and rewrites its tables.
 
     python experiments/speedrun/run.py --data DATA --workdir runs/speedrun
 
-DATA holds wikipedia_en, books_en, conll2003, ud_english_ewt and glue. Without it, only reports.
+DATA holds wikipedia_en, books_en, conll2003, ud_english_ewt, glue and beir/scifact. Without it,
+the script only writes the tables.
 """
 
 import argparse
@@ -20,9 +21,7 @@ from encoder_jax import paths, runtime
 from encoder_jax.checkpoint.run_folder import RunFolder
 from encoder_jax.study.results import Measurement, Results
 
-EVERYTHING = {
-    record.arm: (folder, record) for folder, some in records.FOLDERS.items() for record in some
-}
+EVERYTHING = {record.arm: record for record in records.EVERY}
 
 
 def pretrained(record: Measurement, data: Path, folder: Path) -> tuple[Path | str, dict]:
@@ -35,20 +34,20 @@ def pretrained(record: Measurement, data: Path, folder: Path) -> tuple[Path | st
     return folder, {"data": {"corpus": corpus}, "pretraining": kept}
 
 
+def scores(scorer: scoring.Scorer, task: str | None) -> dict[str, Any]:
+    if task in scoring.TASKS:
+        return scorer.searched(task)
+    if task in scoring.UNSEEN:
+        return scorer.unseen(task)
+    return scorer.scifact() if task else scorer.quick()
+
+
 def measure(record: Measurement, data: Path, workdir: Path) -> dict[str, Any]:
     began = time.process_time()
     name = paths.fingerprint(record.identity["settings"] or record.method["model"])[:12]
-    model, outcome = pretrained(record, data, workdir / "models" / name)
-    scorer = scoring.Scorer(model, data, workdir / "tuned" / name)
-    if task := record.method.get("task"):
-        outcome |= scorer.full(task)
-    elif "folds" in record.method:
-        outcome["scores"] = scorer.six_tasks()
-    else:
-        outcome["scores"] = scorer.quick(record.method["rate"])
-    for name in [task] if task else record.method["tasks"]:
-        [(_, held)] = scoring.training_folds(name, data)
-        outcome["data"][name] = held.fingerprint
+    model, cost = pretrained(record, data, workdir / "models" / name)
+    found = scores(scoring.Scorer(model, data, workdir / "tuned" / name), record.method.get("task"))
+    outcome = cost | found | {"data": cost["data"] | found["data"]}
     seconds = round(time.process_time() - began)
     return outcome | {"dtype": runtime.fastest_dtype(), "cpu_seconds": seconds}
 
@@ -65,8 +64,7 @@ def main() -> None:
     runtime.keep_freed_memory()
     runtime.log_to_console()
     for name in flags.only if flags.data else ():
-        folder, record = EVERYTHING[name]
-        results = Results(paths.resolve(flags.out) / folder)
+        record, results = EVERYTHING[name], Results(paths.resolve(flags.out) / "results")
         if not results.get(record):
             runtime.log.info("\nRun: %s.", name)
             results.add(record, measure(record, flags.data.resolve(), flags.workdir.resolve()))

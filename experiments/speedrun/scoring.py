@@ -5,37 +5,44 @@ import math
 import statistics
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import encoder_jax
 from encoder_jax import paths
 from encoder_jax.config.finetune import TuningConfig
 from encoder_jax.datasets.benchmarks import find_task
 from encoder_jax.datasets.examples import Dataset
+from encoder_jax.datasets.retrieval import RetrievalSource
 from encoder_jax.datasets.source import LabelledSource, hold_out
 from encoder_jax.errors import Diverged
 from encoder_jax.finetuning.splits import MAIN, Splits
 from encoder_jax.finetuning.supervised import SupervisedTuning
-from encoder_jax.study.evaluations import Probe, Subject
 
-# Each task's name for `--task`, its folder and its metric.
+
+class Task(NamedTuple):
+    name: str  # For `--task`.
+    folder: str
+    metric: str
+    seeds: int = 3
+    folds: int = 1  # Small tasks are cross-validated, since one held-out split would be too noisy.
+
+
 TASKS = {
-    "CoNLL": ("conll2003", "conll2003", "f1"),
-    "UD": ("ud", "ud_english_ewt", "accuracy"),
-    "SST-2": ("sst2", "glue", "accuracy"),
-    "STS-B": ("stsb", "glue", "spearman"),
-    "MRPC": ("mrpc", "glue", "accuracy"),
-    "RTE": ("rte", "glue", "accuracy"),
+    "CoNLL": Task("conll2003", "conll2003", "f1"),
+    "UD": Task("ud", "ud_english_ewt", "accuracy"),
+    "SST-2": Task("sst2", "glue", "accuracy"),
+    "STS-B": Task("stsb", "glue", "spearman", seeds=10),
+    "MRPC": Task("mrpc", "glue", "accuracy", seeds=10, folds=3),
+    "RTE": Task("rte", "glue", "accuracy", seeds=10, folds=3),
 }
-RATE, QUICK_RATE, PROBE = "optimizer.learning_rate", 2e-3, "UD probe"
-# The short fine-tuning runs that score a trial on single texts and STS-B.
+# These played no part in choosing the recipe, and get no search.
+UNSEEN = {"MNLI": Task("mnli", "glue", "accuracy"), "QQP": Task("qqp", "glue", "accuracy")}
+# The "crops" step of experiments/retrieval, whose settings were chosen for BERT-Tiny.
+CROPS = {"steps": 600, "batch_size": 64, "seq_len": 96, "optimizer.learning_rate": 1e-3}
+CROPS |= {"retrieval.query_len": 24, "retrieval.max_length": 256}
+RATE = "optimizer.learning_rate"
+# The short fine-tuning runs that score a trial.
 QUICK: dict[str, dict[str, Any]] = {
-    "CoNLL": {"epochs": 1},
-    "SST-2": {"steps": 600, "pooling": "mean"},
-    "STS-B": {"epochs": 3, "pooling": "mean"},
-}
-# Those that score a trial on all six tasks.
-SIX_TASKS: dict[str, dict[str, Any]] = {
     "CoNLL": {"epochs": 1, RATE: 2e-3},
     "UD": {"epochs": 1, RATE: 2e-3},
     "SST-2": {"steps": 600, RATE: 1e-3},
@@ -43,8 +50,7 @@ SIX_TASKS: dict[str, dict[str, Any]] = {
     "MRPC": {"steps": 200, RATE: 3e-4},
     "RTE": {"steps": 150, RATE: 3e-4},
 }
-FOLDS = {"MRPC": 3, "RTE": 3}  # These are too small for one held-out split to rank trials.
-RATES, SEEDS = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2), 3
+RATES = 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
 FIRST_RATE = 3e-4  # What `finetune` would use at this width.
 SHORTER_SEARCH = {"SST-2": {"epochs": 1}}  # It is by far the largest task.
 _HELD, _SENTENCE_WORDS, _PHRASE_WORDS = 0.2, 10, 3
@@ -54,46 +60,66 @@ class Scorer:
     def __init__(self, model: Path | str, data: Path, workdir: Path):
         self.model, self.data, self.workdir = model, data, workdir
 
-    def quick(self, rate: float) -> dict[str, float]:
-        probe = Probe(*TASKS["UD"][:2])
-        subject = Subject(self.model, 0, lifted=False, searching=True, workdir=self.workdir)
-        return {PROBE: probe.score(subject, probe.read(str(self.data)))["validation"]} | {
-            task: self.held_out_score(task, settings | {RATE: rate})
-            for task, settings in QUICK.items()
-        }
+    def quick(self) -> dict[str, Any]:
+        scores = {task: self.held_out_score(task, settings) for task, settings in QUICK.items()}
+        return {"scores": scores, "data": self._fingerprints(*QUICK)}
 
-    def six_tasks(self) -> dict[str, float]:
-        return {
-            task: self.held_out_score(task, settings, FOLDS.get(task, 1))
-            for task, settings in SIX_TASKS.items()
-        }
-
-    def full(self, task: str) -> dict[str, Any]:
-        """Searches on a held-out split, then tunes on all the training data and scores dev."""
-        name, folder, metric = TASKS[task]
+    def searched(self, task: str) -> dict[str, Any]:
+        """Searches on the training data, then tunes on all of it and scores dev."""
         shorter = SHORTER_SEARCH.get(task, {})
-        tried = search(
-            lambda settings: self.held_out_score(task, settings | shorter), pooled=folder == "glue"
-        )
-        chosen, workdir = max(tried, key=_score)["settings"], self.workdir / f"{task}-dev"
-        data = self.data / folder
-        summary = encoder_jax.finetune(self.model, name, data, workdir, chosen, seeds=SEEDS)
-        seeds = [run.get("metrics", {}).get(metric) for run in summary["seeds"]]
-        return {"search": tried, "chosen": chosen, "seeds": seeds, "majority": summary["majority"]}
+        tried = search(lambda settings: self.held_out_score(task, settings | shorter))
+        chosen = max(tried, key=_score)["settings"]
+        found = {"search": tried, "chosen": chosen, "data": self._fingerprints(task)}
+        return found | self._over_seeds(TASKS[task], chosen)
 
-    def held_out_score(self, task: str, settings: dict[str, Any], folds: int = 1) -> float:
+    def unseen(self, task: str) -> dict[str, Any]:
+        spec = UNSEEN[task]
+        train = LabelledSource(find_task(spec.name), self.data / spec.folder).read("train")
+        return self._over_seeds(spec, {}) | {"data": {task: train.fingerprint}}
+
+    def scifact(self) -> dict[str, Any]:
+        """Trains an embedder on unlabelled crops of the corpus, and scores the test queries."""
+        data, folder = self.data / "beir" / "scifact", self.workdir / "scifact"
+        encoder_jax.finetune(self.model, "embedding", next(data.glob("corpus.*")), folder, CROPS)
+        score = encoder_jax.evaluate(folder, "retrieval", data)["metrics"]["ndcg@10"]
+        fingerprint = RetrievalSource(data).read("test").fingerprint
+        return {"seeds": [score], "data": {"SciFact": fingerprint}}
+
+    def held_out_score(self, task: str, settings: dict[str, Any]) -> float:
         """The mean over the folds, each with its own seed. It reads only the training data."""
         config, scores = TuningConfig.of(settings | {"eval_rows": 0}), []
-        for fold, (train, held) in enumerate(training_folds(task, self.data, folds)):
+        for fold, (train, held) in enumerate(training_folds(task, self.data, TASKS[task].folds)):
             splits = Splits.of(train, train, {MAIN: held}, config)
             folder = self.workdir / f"{task}-{paths.fingerprint(settings)[:8]}-{fold}"
             result = SupervisedTuning(self.model, splits, config).run(folder, seed=fold)
-            scores.append(result["metrics"][TASKS[task][2]])
+            scores.append(result["metrics"][TASKS[task].metric])
         return statistics.mean(scores)
 
+    def _over_seeds(self, task: Task, settings: dict[str, Any]) -> dict[str, Any]:
+        """A seed that diverges has no score."""
+        data, workdir = self.data / task.folder, self.workdir / f"{task.name}-dev"
+        summary = encoder_jax.finetune(
+            self.model, task.name, data, workdir, settings | {"eval_rows": 0}, seeds=task.seeds
+        )
+        runs = summary["seeds"]
+        found = {"seeds": [run.get("metrics", {}).get(task.metric) for run in runs]}
+        if task.name == "mrpc":  # The only GLUE task whose test labels are public.
+            found["test"] = [
+                encoder_jax.evaluate(run["folder"], "mrpc", data, split="test")["metrics"][
+                    task.metric
+                ]
+                if "metrics" in run
+                else None
+                for run in runs
+            ]
+        return found | {"majority": summary["majority"]}
 
-def search(score: Callable[[dict[str, Any]], float], pooled: bool) -> list[dict[str, Any]]:
-    """For each pooling, tries rates until both neighbours of the best are worse."""
+    def _fingerprints(self, *tasks: str) -> dict[str, str]:
+        return {task: training_folds(task, self.data)[0][1].fingerprint for task in tasks}
+
+
+def search(score: Callable[[dict[str, Any]], float]) -> list[dict[str, Any]]:
+    """Tries learning rates until both neighbours of the best are worse."""
 
     def attempt(settings: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -101,14 +127,11 @@ def search(score: Callable[[dict[str, Any]], float], pooled: bool) -> list[dict[
         except Diverged:
             return {"settings": settings, "score": None}
 
-    def climb(shared: dict[str, Any]) -> list[dict[str, Any]]:
-        tried, best = {}, RATES.index(FIRST_RATE)
-        while new := sorted({best - 1, best, best + 1} & {*range(len(RATES))} - {*tried}):
-            tried |= {i: attempt(shared | {RATE: RATES[i]}) for i in new}
-            best = max(tried, key=lambda i: _score(tried[i]))
-        return list(tried.values())
-
-    return climb({}) + (climb({"pooling": "mean"}) if pooled else [])
+    tried, best = {}, RATES.index(FIRST_RATE)
+    while new := sorted({best - 1, best, best + 1} & {*range(len(RATES))} - {*tried}):
+        tried |= {i: attempt({RATE: RATES[i]}) for i in new}
+        best = max(tried, key=lambda i: _score(tried[i]))
+    return list(tried.values())
 
 
 def _score(attempt: dict[str, Any]) -> float:
@@ -118,7 +141,7 @@ def _score(attempt: dict[str, Any]) -> float:
 @functools.cache
 def training_folds(task: str, data: Path, folds: int = 1) -> list[tuple[Dataset, Dataset]]:
     """Splits the training data into (train, held out). With one fold, a fifth is held out."""
-    name, folder, _ = TASKS[task]
+    name, folder, *_ = TASKS[task]
     rest = LabelledSource(find_task(name), data / folder).read("train")
     if folds == 1:
         split = hold_out(rest, _HELD, "the search")

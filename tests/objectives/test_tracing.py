@@ -25,6 +25,7 @@ def counted_flops(kind, model=None):
     [
         *((block, {}) for block in BLOCKS),
         ("bert", {"pairs": "next_sentence", "duplicate_weight": 1.0}),
+        ("bert", {"name": "matching", "pairs": "next_sentence"}),
         ("modernbert", {"name": "causal"}),
         ("deberta", {"name": "rtd", "embeddings": "disentangled"}),
     ],

@@ -1,29 +1,31 @@
-"""The trial objective: masked LM on sentence pairs, with losses for what the two texts share."""
+"""Masked LM on sentence pairs, with losses for what the two texts of a pair share."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 
 from encoder_jax.batch import NO_PAIR, Batch, Inputs, Vocabulary
-from encoder_jax.model import HeadConfig, Network
+from encoder_jax.model import HeadConfig, Network, cost
+from encoder_jax.model.config import COVERAGE_HEAD, MATCH_HEAD
 from encoder_jax.model.layers import fold
-from encoder_jax.objectives import Example, MaskedLM, Term, masking
+from encoder_jax.objectives import masking
+from encoder_jax.objectives.base import Example
+from encoder_jax.objectives.losses import Term
+from encoder_jax.objectives.mlm import MaskedLM
 
-MATCH_HEAD = HeadConfig("match", ("in the other text", "in the second text"), loss="sigmoid")
-COVERAGE_HEAD = HeadConfig("coverage", ("first", "second"), pooling="pooler", loss="sigmoid")
-MEAN_SPAN, MAX_SHIFT = 3, 3
+_MEAN_SPAN = 3  # The mean length of a copied span, in words.
+_MAX_SHIFT = 3  # How many tokens a span may move, so that copies do not all lie at one distance.
 
 
 class Matching(MaskedLM):
     """Adds two losses to next-sentence prediction, on the first pair of each row.
 
     Each token predicts which text it is in, and whether the other text has it too. The pooled
-    vector predicts each text's coverage: the share of its tokens that the other has.
+    vector predicts each text's coverage: the share of its tokens that the other has. Unlike
+    duplicate detection, coverage has a direction, as entailment does.
     """
 
     options: Mapping[str, Any] = {
@@ -50,10 +52,10 @@ class Matching(MaskedLM):
         is_source_T = in_pair_T & ~is_target_T
         size = jnp.maximum(is_source_T.sum(), 1)
 
-        opens_T = row.word_starts & jax.random.bernoulli(span_key, 1 / MEAN_SPAN, (length,))
+        opens_T = row.word_starts & jax.random.bernoulli(span_key, 1 / _MEAN_SPAN, (length,))
         span_T = jnp.cumsum(opens_T)
         chosen_T = jax.random.bernoulli(choice_key, share, (length,))[span_T]
-        shift_T = jax.random.randint(shift_key, (length,), -MAX_SHIFT, MAX_SHIFT + 1)[span_T]
+        shift_T = jax.random.randint(shift_key, (length,), -_MAX_SHIFT, _MAX_SHIFT + 1)[span_T]
         offset_T = (jnp.arange(length) + (start * size).astype(int) + shift_T) % size
         source_T = jnp.where(
             edited & is_target_T & chosen_T, is_source_T.argmax() + offset_T, jnp.arange(length)
@@ -64,7 +66,7 @@ class Matching(MaskedLM):
             pair_labels=row.pair_labels.at[0].set(jnp.where(edited, NO_PAIR, row.pair_labels[0])),
         )
 
-    def _pair_terms(
+    def pair_terms(
         self, network: Network, example: Example, hidden_BTH: jax.Array
     ) -> dict[str, Term]:
         scored_BT, second_BT, matched_BT = matches(unmasked(example), self.vocabulary)
@@ -77,7 +79,7 @@ class Matching(MaskedLM):
         coverage_B2 = (sides_BT2 & matched_BT[..., None]).sum(1) / jnp.maximum(sides_BT2.sum(1), 1)
         logits_B2 = network.label_logits("coverage", hidden_BTH[:, 0])
         has_side_B2 = sides_BT2.any(1)
-        return super()._pair_terms(network, example, hidden_BTH) | {
+        return super().pair_terms(network, example, hidden_BTH) | {
             "match_loss": Term.over(loss_BT2.sum(-1), scored_BT),
             "coverage_loss": Term.over(
                 optax.sigmoid_binary_cross_entropy(logits_B2, coverage_B2), has_side_B2
@@ -90,9 +92,13 @@ class Matching(MaskedLM):
         names = "match", "coverage"
         return super().weights | {f"{n}_loss": self.options[f"{n}_weight"] for n in names}
 
-    def build(self, rngs: nnx.Rngs) -> Network:
-        heads = (*self.architecture.heads, MATCH_HEAD, COVERAGE_HEAD)
-        return dataclasses.replace(self.architecture, heads=heads).build(rngs)
+    @property
+    def training_heads(self) -> tuple[HeadConfig, ...]:
+        return *super().training_heads, MATCH_HEAD, COVERAGE_HEAD
+
+    def flops(self, length: int) -> int:
+        flops = super().flops(length) + length * cost.label_head_flops(self.model, MATCH_HEAD)
+        return flops + cost.label_head_flops(self.model, COVERAGE_HEAD)
 
 
 def matches(inputs: Inputs, vocabulary: Vocabulary) -> tuple[jax.Array, jax.Array, jax.Array]:
