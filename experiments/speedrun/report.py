@@ -46,7 +46,7 @@ def comparison(results: Results, rows: dict[str, tuple[str, str]], with_mean: bo
         medians.append([*map(statistics.median, points)])
         lead = f"{medians[-1][0] - medians[-1][1]:+.1f}"
         p = scipy.stats.ttest_ind(ours, theirs, equal_var=False).pvalue if len(ours) > 1 else None
-        p_text = "" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+        p_text = "" if p is None else "under 0.001" if p < 0.001 else f"{p:.3f}"
         lines.append([label, str(len(ours)), *map(spread, points), lead, p_text])
     if with_mean and len(medians) == len(rows):
         ours, theirs = map(statistics.mean, zip(*medians, strict=True))
