@@ -26,6 +26,14 @@ from support import assert_close, cli, config, random_network, weights
 def assert_same_in_transformers(ours, folder):
     name = json.loads((folder / "config.json").read_text())["architectures"][0]
     theirs, report = getattr(transformers, name).from_pretrained(folder, output_loading_info=True)
+    if name == "GteForMaskedLM" and ours.config.pooler:
+        # That class has no pooler, but the export must keep it for those that fine-tune.
+        unused = set(report.pop("unexpected_keys"))
+        assert unused == {"gte.pooler.dense.weight", "gte.pooler.dense.bias"}
+        _, tuning = transformers.AutoModelForSequenceClassification.from_pretrained(
+            folder, output_loading_info=True
+        )
+        assert set(tuning["missing_keys"]) == {"classifier.weight", "classifier.bias"}
     assert not any(report.values()), report
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(
         TEXTS, padding=True, return_tensors="pt"
