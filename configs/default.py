@@ -83,9 +83,8 @@ def get_config() -> ConfigDict:
     model.attention = "auto"  # The kernel: xla, splash, or auto for splash where a TPU can use it.
 
     objective = config.objective = ConfigDict()
-    objective.name = (
-        "mlm"  # mlm, rtd, causal, mntp, diffusion, gpt_bert, matching, or file.py:Class
-    )
+    # mlm, rtd, causal, mntp, diffusion, gpt_bert, matching, or file.py:Class
+    objective.name = "mlm"
 
     # Masking, for mlm, rtd, mntp, gpt_bert and matching.
     objective.mask_rate = 0.15  # The share of non-special tokens that is chosen for prediction.

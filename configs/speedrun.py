@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.update(log_every=100, eval_every=2000, checkpoint_every=1000)
     config.tokenizer.vocab_size = 16384
     config.objective.update(name="matching", pairs="next_sentence", duplicate_weight=0.0)
-    # Comparing two texts needs token types and a pooler. GTE has both, and ModernBERT neither.
+    # GTE's block, which has token types, compares two texts better than ModernBERT's.
     config.model.update(family="gte", token_types=2, norm="post", bias=True, unbiased=("mlp_in",))
     config.model.update(local_radius=0, rope_theta=1000.0)
     # Short rows are cheaper, but many sentence pairs are longer, so the run ends on longer ones.
